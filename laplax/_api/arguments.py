@@ -1,0 +1,162 @@
+"""The arguments that all functions share: checked, cleaned, and made into a model."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from laplax._core.integrand import Model
+from laplax._core.newton import Newton
+from laplax._core.space import Space
+from laplax._core.user_function import trace_scalar
+from laplax._hessians.base import Structure
+from laplax._hessians.dense import Dense
+from laplax._results.base import as_floats
+from laplax._supports import Support, real
+
+DEFAULT_SOLVER = Newton()
+
+
+def build_model(
+    logp: Callable[..., Any],
+    x0: Any,
+    factor: Callable[..., Any] | None,
+    args: Any,
+    support: Any,
+    hessian: Structure | None,
+    name: str = "logp",
+) -> tuple[Model, Any]:
+    """The traced model, and `x0` as a pytree of float arrays."""
+    x0 = jax.tree.map_with_path(
+        lambda path, leaf: as_floats(leaf, "x0" + jax.tree_util.keystr(path)),
+        x0,
+        is_leaf=_is_list_of_numbers,
+    )
+    space = _build_space(x0, support)
+    hessian = Dense() if hessian is None else hessian
+    if not isinstance(hessian, Structure):
+        raise TypeError(f"hessian must be a structure such as Dense(), not {hessian!r}.")
+    hessian.check(space.size)
+    args, example = _clean_args(args), space.example()
+    traced_factor = None if factor is None else trace_scalar(factor, "factor", example, args)
+    return Model(trace_scalar(logp, name, example, args), traced_factor, space, hessian), x0
+
+
+def check_solver(solver: Any) -> Newton:
+    if not isinstance(solver, Newton):
+        raise TypeError(f"solver must be a Newton(...), not {solver!r}.")
+    return solver
+
+
+def _is_list_of_numbers(node: Any) -> bool:
+    return (
+        isinstance(node, list | range)
+        and len(node) > 0
+        and all(
+            isinstance(item, numbers.Number | np.bool_) or _is_list_of_numbers(item)
+            for item in node
+        )
+    )
+
+
+def _clean_args(args: Any) -> tuple[Any, ...]:
+    """Data become JAX arrays of the working precision. Anything else passes untouched."""
+    if not isinstance(args, tuple | list):
+        raise TypeError(
+            f"args must be a tuple, not a {type(args).__name__}. For one argument, write args=(y,)."
+        )
+
+    def clean(path: Any, leaf: Any) -> Any:
+        if not isinstance(leaf, jax.Array):
+            if isinstance(leaf, str | type):
+                return leaf
+            if not (hasattr(leaf, "__array__") or _is_list_of_numbers(leaf)):
+                return leaf
+            if np.ma.is_masked(leaf):
+                leaf = np.ma.filled(leaf.astype(float), np.nan)
+            leaf = np.asarray(leaf)
+            if leaf.dtype.kind not in "biufc":
+                leaf = as_floats(leaf, "args" + jax.tree_util.keystr(path))
+        for kind, widest in ((jnp.floating, float), (jnp.integer, int)):
+            # An old-style random key is a pair of uint32, and must stay one.
+            if jnp.issubdtype(leaf.dtype, kind) and (leaf.dtype, leaf.shape) != ("uint32", (2,)):
+                leaf = leaf.astype(jnp.result_type(_fits(leaf, widest)))
+        return jax.device_put(leaf, may_alias=False) if isinstance(leaf, np.ndarray) else leaf
+
+    return jax.tree.map_with_path(clean, tuple(args), is_leaf=_is_list_of_numbers)
+
+
+def _fits(leaf: Any, kind: type) -> type:
+    """Integers too large for the working precision become floats, where JAX would wrap them."""
+    if kind is int and isinstance(leaf, np.ndarray) and leaf.size:
+        info = np.iinfo(jnp.result_type(int))
+        return int if info.min <= leaf.min() and leaf.max() <= info.max else float
+    return kind
+
+
+def _build_space(x0: Any, support: Any) -> Space:
+    named, tree = jax.tree.flatten_with_path(x0)
+    supports = _supports_of(x0, support, "")
+    sizes = []
+    for (path, leaf), leaf_support in zip(named, supports, strict=True):
+        name = "x0" + jax.tree_util.keystr(path)
+        if leaf.size == 0:
+            raise ValueError(f"{name} is empty. Leave it out, or give it at least one entry.")
+        try:
+            sizes.append(leaf_support.size(leaf.shape))
+        except ValueError as error:
+            raise ValueError(f"support {leaf_support} does not suit {name}: {error}.") from None
+        parts = jax.tree.leaves((leaf, leaf_support))
+        if not any(isinstance(part, jax.core.Tracer) for part in parts):
+            start = np.asarray(leaf)
+            if np.isfinite(start).all() and not leaf_support.contains(start):
+                raise ValueError(
+                    f"{name} = {start} is not strictly inside its support, {leaf_support}. "
+                    "x0 is on the natural scale."
+                )
+    if not named:
+        raise ValueError(
+            "x0 holds no parameters. It must be a number, an array or a pytree of them."
+        )
+    return Space(tree, tuple(leaf.shape for _, leaf in named), tuple(sizes), tuple(supports))
+
+
+def _supports_of(x0: Any, support: Any, path: str) -> list[Support]:
+    """One support for each leaf, from a pytree prefix in which dicts may leave names out."""
+    if support is None or isinstance(support, Support):
+        return [support or real] * len(jax.tree.leaves(x0))
+    children, tree = jax.tree.flatten_with_path(x0, is_leaf=lambda node: node is not x0)
+    keys = [key for path, _ in children for key in path]
+    if isinstance(support, Mapping) and (names := child_names(x0)):
+        unknown = [name for name in support if name not in names]
+        if unknown:
+            raise ValueError(f"support{path} names {unknown[0]!r}, but x0{path} has only {names}.")
+        given = [support.get(name) for name in names]
+    else:
+        given, support_tree = jax.tree.flatten(support, is_leaf=lambda node: node is not support)
+        sequences = isinstance(x0, tuple | list) and isinstance(support, tuple | list)
+        if not keys or not (support_tree == tree or (sequences and len(given) == len(keys))):
+            raise TypeError(
+                f"support{path} must be a support such as laplax.positive, or mirror the "
+                f"structure of x0{path}, but it is {support!r}. To give the entries of an array "
+                "different supports, make x0 a dict or a tuple."
+            )
+    return [
+        leaf_support
+        for key, (_, child), child_support in zip(keys, children, given, strict=True)
+        for leaf_support in _supports_of(child, child_support, f"{path}{key}")
+    ]
+
+
+def child_names(x0: Any) -> list[Any]:
+    """The keys of a dict, or the fields of a named tuple or dataclass, in the order of leaves."""
+    children = jax.tree.leaves_with_path(x0, is_leaf=lambda node: node is not x0)
+    keys = [key for path, _ in children for key in path]
+    return [
+        key.key if isinstance(key, jax.tree_util.DictKey) else key.name
+        for key in keys
+        if isinstance(key, jax.tree_util.DictKey | jax.tree_util.GetAttrKey)
+    ]

@@ -1,0 +1,96 @@
+"""From a curve to a `Density`: the part that `marginal` and `convolve` share."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from laplax._batching import select
+from laplax._core.curve import Curve, first_failure
+from laplax._core.derivatives import nan_unless
+from laplax._core.distribution import normalise
+from laplax._core.points import solve_at
+from laplax._core.table import End, differentiable_values, tabulate
+from laplax._results.base import as_floats
+from laplax._results.density import Density, Normalised
+from laplax._status import Status
+
+
+class Request(NamedTuple):
+    """What is wanted of a curve, apart from the points. Static under `jit`."""
+
+    normalize: bool
+    name: str
+    function_name: str
+    throw: bool
+
+
+class Blame(NamedTuple):
+    """The first failed node."""
+
+    point: Array
+    suspect: Array
+    is_own_node: Array
+
+
+def clean_points(at: Any, normalize: bool) -> Any:
+    if at is None and not normalize:
+        raise ValueError("normalize=False leaves only the values at given points: pass at= too.")
+    return None if at is None else as_floats(at, "at")
+
+
+def build_density(
+    curve: Curve, at: Array | None, request: Request, search_status: Array
+) -> tuple[Density, Blame]:
+    """`search_status` is that of the search for the anchor, which explains a later failure."""
+    # Only a start that is not finite is fatal: the nodes can do without a joint mode.
+    fatal = search_status == Status.NON_FINITE_START
+    status = jnp.where(fatal, search_status, Status.OK).astype(jnp.int32)
+    blame = Blame(jnp.array(jnp.nan), jnp.int32(0), jnp.array(False))
+    table = normalised = log_values = at_status = None
+
+    if request.normalize:
+        table, own_status, side = tabulate(jax.lax.stop_gradient(curve))
+        status = first_failure(status, own_status)
+        log_mass = normalise(
+            table, curve.slices.support, differentiable_values(curve, table)
+        ).log_mass
+        ok = status == Status.OK
+        normalised = Normalised(curve, table, nan_unless(ok, log_mass), ok)
+        ends = table.ends
+        point = jnp.where(ends.state[side] == End.BLOCKED, ends.failed_at[side], jnp.nan)
+        blame = Blame(point, ends.suspect[side], ~ok)
+        status = jnp.where(ok, status, first_failure(search_status, status))
+
+    if at is not None and at.size:
+        log_values, at_status, suspects = solve_at(curve, at.ravel(), table)
+        first = jnp.argmax(at_status != Status.OK)
+        at_blame = Blame(
+            jax.lax.stop_gradient(at).ravel()[first], suspects[first], jnp.array(False)
+        )
+        blame = select(status == Status.OK, at_blame, blame)
+        status = first_failure(status, at_status[first])
+        log_values = nan_unless(~fatal, log_values).reshape(at.shape)
+        at_status = jnp.where(fatal, status, at_status).reshape(at.shape)
+    elif at is not None:
+        log_values, at_status = at, at.astype(jnp.int32)
+
+    labels = request.name, request.function_name, request.throw
+    return Density(at, log_values, at_status, curve.rule, status, *labels, normalised), blame
+
+
+def describe_node(
+    status: Status, blame: Blame, request: Request, name_coordinate: Callable[[int], str]
+) -> str:
+    explanation = status.explain(request.function_name, name_coordinate(int(blame.suspect)))
+    point = float(blame.point)
+    if point != point:
+        if blame.is_own_node:
+            return f"The density of {request.name} cannot be normalised.\n{explanation}"
+        return "at holds NaN. Every point must be a number."
+    message = f"The density failed at {request.name} = {point:.6g}.\n{explanation}"
+    if blame.is_own_node:
+        message += "\nNormalising needs that point. With normalize=False, only at= is solved."
+    return message

@@ -1,0 +1,63 @@
+"""Answer a query from a table, after solving at whatever further nodes it needs."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from laplax._core.curve import Curve
+from laplax._core.derivatives import nan_unless
+from laplax._core.distribution import normalise
+from laplax._core.queries import Query
+from laplax._core.table import End, Table, differentiable_values, extend, grow
+from laplax._status import Status
+from laplax._supports import Interval
+
+
+def answer(query: Query, curve: Curve, table: Table, ok: Array) -> tuple[Array, Array, Table]:
+    """The answer, NaN where it cannot be had; the status at each end; and the table used."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((query, curve, table))):
+        return _grow_and_answer(query, curve, table, ok)
+    # In Python, the solver is compiled only if a query needs it, and once for all queries.
+    while True:
+        value, status, wanted = _answer(query, curve.slices.support, table, table.log_values, ok)
+        if not np.any(wanted):
+            return value, status, table
+        table = _extend(curve, table, wanted)
+
+
+_extend = jax.jit(extend)
+
+
+@jax.jit
+def _answer(
+    query: Query, support: Interval, table: Table, log_values: Array, ok: Array
+) -> tuple[Array, Array, Array]:
+    distribution = normalise(table, support, log_values)
+    state = table.ends.state
+    excused = (state == End.WALL) | ((state == End.LIMIT) & query.extrapolates)
+    fixed, fixed_distribution = jax.lax.stop_gradient((query, distribution))
+    short = fixed.short(fixed_distribution) & ~excused & ok
+    sides = short.reshape(-1, 2).any(0)
+    cause = jnp.where(state == End.BLOCKED, table.ends.cause, Status.DIVERGENT)
+    value = nan_unless(ok & ~short.any(-1), query.answer(distribution))
+    return value, jnp.where(sides, cause, Status.OK), sides & (state == End.OPEN)
+
+
+@jax.jit
+def _grow_and_answer(
+    query: Query, curve: Curve, table: Table, ok: Array
+) -> tuple[Array, Array, Table]:
+    fixed_query, fixed_curve, table = jax.lax.stop_gradient((query, curve, table))
+
+    def wanted(table: Table) -> Any:
+        distribution = normalise(table, fixed_curve.slices.support, table.log_values)
+        return fixed_query.extremes(distribution).short(distribution).reshape(-1, 2).any(0) & ok
+
+    if type(query).short is not Query.short:
+        table = grow(fixed_curve, table, wanted)
+    log_values = differentiable_values(curve, table)
+    value, status, _ = _answer(query, curve.slices.support, table, log_values, ok)
+    return value, status, table

@@ -1,0 +1,58 @@
+"""Polynomial interpolation on [-1, 1], from values at Chebyshev points."""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.polynomial import chebyshev
+
+
+@functools.cache
+def nodes(count: int) -> np.ndarray:
+    """Ascending. The ends are included, a hair inside, so that a kink there has one side."""
+    return chebyshev.chebpts2(count) * (1 - 1e-11)
+
+
+@functools.cache
+def to_coefficients(count: int) -> np.ndarray:
+    """The matrix that takes values at the nodes to coefficients."""
+    return np.linalg.inv(chebyshev.chebvander(nodes(count), count - 1))
+
+
+@functools.cache
+def weights(count: int) -> np.ndarray:
+    """Clenshaw-Curtis quadrature at the nodes."""
+    antiderivatives = chebyshev.chebint(to_coefficients(count), lbnd=-1)
+    return chebyshev.chebval(1.0, antiderivatives)
+
+
+@functools.cache
+def to_end_slopes(count: int) -> np.ndarray:
+    """The matrix that takes values at the nodes to the slopes at -1 and at 1."""
+    return chebyshev.chebval(np.array([-1.0, 1.0]), chebyshev.chebder(to_coefficients(count))).T
+
+
+def apply(matrix: np.ndarray, values: Array, axis: int = 0) -> Array:
+    """Apply one of these matrices along an axis, at full precision on any device."""
+    product = jnp.tensordot(values, matrix, (axis, 1), precision="highest")
+    return jnp.moveaxis(product, -1, axis)
+
+
+def evaluate(coefficients: Array, x: Array, panel: Array) -> Array:
+    """Clenshaw's recurrence on coefficients of shape (count, panels, ...), a panel for each x."""
+
+    def term(k: int) -> Array:
+        if coefficients.shape[1] == 1:
+            return coefficients[k, 0]
+        return coefficients[k].at[panel].get(mode="clip", wrap_negative_indices=False)
+
+    last, before = term(-1), jnp.zeros(())
+    for k in range(len(coefficients) - 2, 0, -1):
+        last, before = term(k) + 2 * x * last - before, last
+    return term(0) + x * last - before
+
+
+def place(lower: Array, upper: Array, unit_points: np.ndarray) -> Array:
+    """Points of [-1, 1] moved to each interval, along a new last axis."""
+    return ((lower + upper) / 2)[..., None] + ((upper - lower) / 2)[..., None] * unit_points

@@ -1,0 +1,184 @@
+"""The normalised distribution that a table describes, in its coordinates t and u."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from laplax._batching import map_in_chunks
+from laplax._core import chebyshev
+from laplax._core.derivatives import implicit_root
+from laplax._core.precision import epsilon
+from laplax._core.table import NODES, PANELS, End, Table
+from laplax._pytree import pytree
+from laplax._supports import Interval
+
+GAUSS_NODES, GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(40)
+_TO_GAUSS_NODES = np.polynomial.chebyshev.chebvander(GAUSS_NODES, NODES - 1)
+
+
+@pytree
+class Distribution:
+    """Beyond an end of the table, the density of t falls exponentially."""
+
+    table: Table
+    support: Interval
+    log_mass: Array
+    coefficients: Array  # (NODES, PANELS), of the normalised log density of t
+    grid_masses: Array  # (PANELS, Gauss nodes)
+    end_log_densities: Array
+
+    @property
+    def grid(self) -> Array:
+        return chebyshev.place(self.table.edges[:-1], self.table.edges[1:], GAUSS_NODES)
+
+    @property
+    def log_tails(self) -> Array:
+        return self.end_log_densities + _log_extents(self.table)
+
+    @property
+    def bounds(self) -> Array:
+        """Where the density ends, on the natural scale."""
+        walls = self.natural(self.table.span)
+        return jnp.where(self.table.ends.state == End.WALL, walls, jnp.stack(self.support.bounds))
+
+    def natural(self, u: Array) -> Array:
+        return self.support.forward(self.table.to_t(u))[0]
+
+    def coordinate(self, x: Array) -> Array:
+        """u for a point inside the support, and the centre for any other."""
+        safe = jnp.where(self.support.inside(x), x, self.natural(jnp.zeros(())))
+        return self.table.to_u(self.support.inverse(safe))
+
+    def _clipped(self, u: Array) -> tuple[Array, Array]:
+        """u brought into the table, and how many nats the density falls from there."""
+        lower, upper = self.table.span
+        # `clip` would halve the derivative at an end.
+        inner = jnp.where(u < lower, lower, jnp.where(u > upper, upper, u))
+        extents = jnp.exp(_log_extents(self.table))
+        extent = jnp.where(u < lower, extents[0], extents[1])
+        beyond = jnp.abs(self.table.to_t(u) - self.table.to_t(inner))
+        fall = jnp.where(extent > 0, beyond / jnp.where(extent > 0, extent, 1), jnp.inf)
+        return inner, jnp.where(u == inner, 0, fall)
+
+    def log_density(self, u: Array) -> Array:
+        """Of t."""
+        inner, fall = self._clipped(u)
+        panel, x = self.table.locate(inner)
+        return chebyshev.evaluate(self.coefficients, x, panel) - fall
+
+    def natural_log_density(self, u: Array) -> Array:
+        return self.log_density(u) - self.support.forward(self.table.to_t(u))[1]
+
+    def _outside_masses(self) -> Array:
+        """The mass below and the mass above each edge, each summed from its own tail."""
+        tails, masses = jnp.exp(self.log_tails), self.grid_masses.sum(1)
+        below = np.tri(PANELS + 1, PANELS, -1)
+        sums = chebyshev.apply(np.concatenate([below, 1 - below]), masses)
+        return tails[:, None] + sums.reshape(2, PANELS + 1)
+
+    def tail(self, u: Array, upper: Array) -> Array:
+        """The mass above u if `upper`, else below it. For one point."""
+        inner, fall = self._clipped(u)
+        panel, x = self.table.locate(inner)
+        side = jnp.asarray(upper).astype(int)
+        lower_edge, upper_edge = self.table.edges[panel], self.table.edges[panel + 1]
+        edge = 2.0 * side - 1
+        xs = chebyshev.place(x, edge, GAUSS_NODES)
+        half = (upper_edge - lower_edge) / 2
+        stretch = self.table.stretch(lower_edge + half * (1 + xs))
+        density = jnp.exp(chebyshev.evaluate(self.coefficients, xs, panel)) * stretch
+        part = jnp.sum(GAUSS_WEIGHTS * density) * half * (1 - edge * x) / 2
+        mass = self._outside_masses()[side, panel + side] + part
+        # Beyond an end: what is left of this tail, or all but what is left of the other.
+        outward = (u > inner) == upper
+        other_tail = jnp.exp(self.log_tails[1 - side])
+        return jnp.where(outward, mass * jnp.exp(-fall), mass - other_tail * jnp.expm1(-fall))
+
+    def quantile(self, mass: Array, upper: Array) -> Array:
+        """The u at which `tail(u, upper)` equals a positive mass. For one point."""
+        side = jnp.asarray(upper).astype(int)
+        sign = 1.0 - 2 * side
+        cumulative = self._outside_masses()[side]
+        passed = jnp.sum(sign * cumulative[1:] < sign * mass)
+        panel = jnp.minimum(passed, self.table.count - 1)
+        lower, upper_edge = self.table.edges[panel], self.table.edges[panel + 1]
+        fall = self.log_tails[side] - jnp.log(mass)
+        in_tail = fall > 0
+
+        def residual(inputs: Any, u: Array) -> Array:
+            distribution, mass, upper, sign = inputs
+            return sign * jnp.log(distribution.tail(u, upper) / mass)
+
+        inner_mass = jnp.where(in_tail, (cumulative[panel] + cumulative[panel + 1]) / 2, mass)
+        inside = find_root(residual, (self, inner_mass, upper, sign), lower, upper_edge)
+        beyond = jnp.where(in_tail, fall, 0) * jnp.exp(_log_extents(self.table)[side])
+        outside = self.table.to_u(self.table.to_t(self.table.span[side]) - sign * beyond)
+        return jnp.where(in_tail, outside, inside)
+
+
+def _log_extents(table: Table) -> Array:
+    """An end that was still rising when it closed has failed, and has no tail to add."""
+    return jnp.where(table.ends.log_extent == jnp.inf, 0, table.ends.log_extent)
+
+
+def normalise(table: Table, support: Interval, log_values: Array) -> Distribution:
+    used = (jnp.arange(PANELS) < table.count)[:, None]
+    # Centred on each panel, so that rounding in the transform stays small.
+    level = jax.lax.stop_gradient(log_values[:, :1])
+    coefficients = chebyshev.apply(chebyshev.to_coefficients(NODES), log_values - level, axis=1)
+    coefficients += (level - table.top) * (np.arange(NODES) == 0)
+    coefficients = jnp.where(used, coefficients, 0)
+
+    lower, upper = table.edges[:-1], table.edges[1:]
+    weights = table.stretch(chebyshev.place(lower, upper, GAUSS_NODES)) * GAUSS_WEIGHTS
+    densities = jnp.exp(chebyshev.apply(_TO_GAUSS_NODES, coefficients, axis=1))
+    masses = densities * weights * (upper - lower)[:, None] / 2
+    ends = jnp.stack([log_values[0, 0], log_values[table.count - 1, -1]]) - table.top
+    total = jnp.sum(masses) + jnp.sum(jnp.exp(ends + _log_extents(table)))
+    log_total = jnp.log(total)
+    coefficients -= log_total * (np.arange(NODES) == 0)
+    return Distribution(
+        table, support, table.top + log_total, coefficients.T, masses / total, ends - log_total
+    )
+
+
+def at_each(function: Callable[..., Array], *arrays: Array) -> Array:
+    """A function of one point, over arrays of any one shape."""
+    flat = map_in_chunks(function, 2 * GAUSS_NODES.size, *(array.ravel() for array in arrays))
+    return flat.reshape(arrays[0].shape + flat.shape[1:])
+
+
+def find_root(
+    residual: Callable[[Any, Array], Array], inputs: Any, lower: Array, upper: Array
+) -> Array:
+    """Where `residual(inputs, ·)` rises through zero, by Newton's method within a bracket."""
+
+    def with_slope(inputs: Any, x: Array) -> tuple[Array, Array]:
+        return jax.jvp(lambda x: residual(inputs, x), (x,), (jnp.ones_like(x),))
+
+    def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, lower, upper, _, steps = state
+        value, slope = with_slope(fixed, x)
+        lower, upper = jnp.where(value < 0, x, lower), jnp.where(value < 0, upper, x)
+        newton = x - value / slope
+        usable = (
+            (newton >= lower) & (newton <= upper) & (slope > 0) & ((steps < 8) | (steps % 2 == 0))
+        )
+        new = jnp.where(usable, newton, (lower + upper) / 2)
+        # A Newton step squares the error, so a small one is the last.
+        enough = jnp.where(usable, epsilon() ** 0.6, 4 * epsilon()) * size
+        return new, lower, upper, jnp.abs(new - x) > enough, steps + 1
+
+    def correction(inputs: Any, x: Array, change: Array) -> Array:
+        slope = with_slope(inputs, x)[1]
+        return -change / jnp.where(slope > 0, slope, jnp.inf)
+
+    fixed, lower, upper = jax.lax.stop_gradient((inputs, lower, upper))
+    size = upper - lower
+    first = ((lower + upper) / 2, lower, upper, jnp.array(True), jnp.array(0))
+    root = jax.lax.while_loop(lambda state: state[3] & (state[4] < 100), advance, first)[0]
+    return implicit_root(root, residual, correction, inputs)

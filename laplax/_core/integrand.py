@@ -1,0 +1,125 @@
+"""What is integrated: a log density of a flat, unconstrained vector."""
+
+import abc
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from laplax._core.derivatives import implicit_root
+from laplax._core.program import Program
+from laplax._core.space import Space
+from laplax._hessians.base import Factor, Structure
+from laplax._pytree import pytree
+from laplax._status import Status
+
+
+class Integrand(abc.ABC):
+    """`exp(self(z) + self.log_factor(z))`. The mode is that of `self(z)` alone."""
+
+    @abc.abstractmethod
+    def __call__(self, z: Array) -> Array: ...
+
+    @property
+    @abc.abstractmethod
+    def programs(self) -> tuple[Program, ...]:
+        """The user's functions that one call runs."""
+
+    @property
+    @abc.abstractmethod
+    def structure(self) -> Structure: ...
+
+    @abc.abstractmethod
+    def limits(self, coordinate: int = 0) -> Array:
+        """The range of one coordinate that floating point can represent."""
+
+    def log_factor(self, z: Array) -> Array:
+        """Log of the standard form's q."""
+        return jnp.zeros(())
+
+    def landmarks(self) -> Array:
+        """In one dimension: places that may hold mass away from the mode. NaN for none."""
+        return jnp.zeros(0)
+
+    @property
+    def footprint(self) -> int:
+        return max(program.code.footprint for program in self.programs)
+
+    @property
+    def reverse_only(self) -> bool:
+        return any(program.code.reverse_only for program in self.programs)
+
+
+@pytree
+class Model(Integrand):
+    """The user's log density over the whole of x, with the Jacobian of its supports."""
+
+    logp: Program
+    factor: Program | None
+    space: Space
+    hessian: Structure
+
+    def __call__(self, z: Array) -> Array:
+        x, log_jacobian = self.space.constrain(z)
+        return self.logp(x) + log_jacobian
+
+    def log_factor(self, z: Array) -> Array:
+        if self.factor is None:
+            return super().log_factor(z)
+        return jnp.log(self.factor(self.space.constrain(z)[0]))
+
+    def limits(self, coordinate: int = 0) -> Array:
+        return self.space.limits(coordinate)
+
+    @property
+    def programs(self) -> tuple[Program, ...]:
+        return (self.logp,) if self.factor is None else (self.logp, self.factor)
+
+    @property
+    def structure(self) -> Structure:
+        return self.hessian
+
+    def prepared(self) -> "Model":
+        factor = None if self.factor is None else self.factor.prepared()
+        return dataclasses.replace(self, logp=self.logp.prepared(), factor=factor)
+
+
+class Peak(NamedTuple):
+    """Where a search for the mode ended. Carries no derivatives."""
+
+    z: Array
+    value: Array
+    log_det: Array  # of the Hessian; after a failure, of a guess at the local curvature
+    status: Array
+    suspect: Array  # the coordinate to blame for a failure
+
+    def status_given(self, log_value: Array) -> Array:
+        """The status of a formula at this peak: at a sound mode only the factor can spoil it."""
+        spoilt = (self.status == Status.OK) & ~jnp.isfinite(log_value)
+        return jnp.where(spoilt, Status.FACTOR_NOT_POSITIVE, self.status).astype(jnp.int32)
+
+
+class Expansion(NamedTuple):
+    """The quadratic that touches the log density at its mode."""
+
+    z: Array
+    value: Array
+    factor: Factor
+
+
+def expand(integrand: Integrand, mode: Array) -> Expansion:
+    """The expansion at a known mode, with derivatives that follow the mode as it moves."""
+
+    def at(integrand: Integrand, z: Array) -> Expansion:
+        value, _, matrix = integrand.structure.evaluate(integrand, z)
+        return Expansion(z, value, integrand.structure.factorise(matrix))
+
+    def correction(integrand: Integrand, z: Array, change: Array) -> Array:
+        return at(integrand, z).factor.solve(change)
+
+    def gradient(integrand: Integrand, z: Array) -> Array:
+        return jax.grad(integrand.__call__)(z)
+
+    return at(integrand, implicit_root(mode, gradient, correction, integrand))

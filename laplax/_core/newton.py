@@ -1,0 +1,332 @@
+"""Guarded Newton's method.
+
+One flat loop evaluates a trial point and either moves there or shortens the step, so that in a
+batch no lane waits for another's line search. Lengths are measured in nats where possible, which
+makes the search indifferent to the units of the parameters.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from laplax._batching import select
+from laplax._core.integrand import Integrand, Peak
+from laplax._core.lbfgs import approach
+from laplax._core.precision import by_precision, epsilon
+from laplax._hessians.base import Factor
+from laplax._status import Status
+
+_RUNNING = -1
+_LBFGS_FROM_SIZE = 33
+_REUSE_FROM_SIZE = 12  # from here a Hessian costs enough gradients to be worth reusing
+_RUNAWAY_STEPS = 5  # steps that do not shrink, before a failure is blamed on a runaway
+_PATIENCE = 12  # steps with no slope left, in which the curvature must settle
+_MAX_KICKS = 2
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Newton:
+    """Settings of the search for the mode.
+
+    Args:
+        max_steps: The most trial points to evaluate.
+        tolerance: The distance from the mode, in standard deviations, at which to stop.
+            By default it follows the precision.
+        lbfgs_steps: The most gradient-only steps to take from `x0` before the first Hessian.
+            By default 100 for more than 32 coordinates, and otherwise none.
+    """
+
+    max_steps: int = 200
+    tolerance: float | None = None
+    lbfgs_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.max_steps, int | np.integer) and self.max_steps >= 1):
+            raise ValueError(f"max_steps must be a positive integer, not {self.max_steps!r}.")
+        if self.tolerance is not None and not self.tolerance > 0:
+            raise ValueError(f"tolerance must be positive, not {self.tolerance!r}.")
+        if self.lbfgs_steps is not None and self.lbfgs_steps < 0:
+            raise ValueError(f"lbfgs_steps cannot be negative, but is {self.lbfgs_steps!r}.")
+
+    def node_tolerance(self, size: int) -> float:
+        """The tolerance at each of many nodes. Laplace's own error is far larger."""
+        return self.tolerance or by_precision(1e-9 if size <= 3 else 1e-6, 1e-3)
+
+    def solve(self, integrand: Integrand, start: Array) -> tuple[Peak, Factor]:
+        """The mode and its factorised Hessian, from a start that may be far away."""
+        integrand, start = jax.lax.stop_gradient((integrand, start))
+        steps = self.lbfgs_steps
+        if steps is None:
+            steps = 100 if start.size >= _LBFGS_FROM_SIZE else 0
+        if steps:
+            start = approach(integrand, start, steps)
+        tolerance = self.tolerance or by_precision(1e-10, 1e-5)
+        return _search(integrand, start, start, tolerance, self.max_steps, reuse=False)
+
+    def solve_node(self, integrand: Integrand, start: Array, fallback: Array) -> Peak:
+        """The mode near a predicted start. Retreats to `fallback` if that is out of bounds."""
+        integrand, start, fallback = jax.lax.stop_gradient((integrand, start, fallback))
+        if start.size == 0:
+            return _point_mass(integrand, start)
+        tolerance, reuse = self.node_tolerance(start.size), start.size >= _REUSE_FROM_SIZE
+        return _search(integrand, start, fallback, tolerance, self.max_steps, reuse)[0]
+
+    def confirm(self, integrand: Integrand, z: Array) -> Peak:
+        """Check a predicted mode with one exact Hessian. A near miss takes one step."""
+        value, gradient, matrix = integrand.structure.evaluate(integrand, z)
+        factor = integrand.structure.factorise(matrix)
+        step = factor.solve(gradient)
+        decrement = jnp.sum(gradient * step)
+        near = _is_definite(factor) & (decrement < 1) & jnp.isfinite(value + factor.log_det)
+        hit = near & (decrement < self.node_tolerance(z.size) ** 2)
+        status = jnp.where(hit, Status.OK, Status.NO_CONVERGENCE).astype(jnp.int32)
+        return Peak(jnp.where(near, z + step, z), value, factor.log_det, status, jnp.int32(0))
+
+
+class _Point(NamedTuple):
+    """The log density around one point."""
+
+    z: Array
+    value: Array
+    factor: Factor  # of the Hessian, damped unless `definite`
+    definite: Array
+    step: Array
+    decrement: Array  # gradient · step: the squared distance to the mode, in sd
+    slack: Array  # how well each coordinate is determined; the least is blamed
+    rough_log_det: Array
+
+
+class _State(NamedTuple):
+    point: _Point
+    trial: Array
+    length: Array  # of the trial step, as a multiple of the Newton step
+    fresh: Array  # the trial is a start or a kick, so it need not be higher
+    moved: Array  # the last step that was taken
+    evaluations: Array
+    runs: Array  # steps in a row that did not shrink
+    unsettled: Array
+    kicks: Array
+    status: Array
+
+
+def _is_definite(factor: Factor) -> Array:
+    # Below this share, a pivot is rounding error and could as well be zero.
+    return jnp.all(factor.pivots > 256 * epsilon())
+
+
+def _point_mass(integrand: Integrand, z: Array) -> Peak:
+    value = integrand(z)
+    status = jnp.where(jnp.isfinite(value), Status.OK, Status.NON_FINITE_START)
+    return Peak(z, value, jnp.zeros(()), status.astype(jnp.int32), jnp.int32(0))
+
+
+def _examine(integrand: Integrand, z: Array) -> tuple[_Point, Array]:
+    """The point and its gradient. Damping steers the step, and clears `definite`."""
+    structure = integrand.structure
+    value, gradient, matrix = structure.evaluate(integrand, z)
+    matrix = jax.tree.map(lambda part: jnp.where(jnp.isfinite(part), part, 0), matrix)
+    diagonal = structure.diagonal(matrix)
+    # Where logp is linear, this keeps the step finite.
+    floor = jnp.abs(gradient) / (by_precision(1e10, 1e6) * (1 + jnp.abs(z)))
+    curvature = jnp.maximum(jnp.abs(diagonal), floor)
+    curvature = jnp.where((curvature > 0) & jnp.isfinite(curvature), curvature, 1)
+
+    def damped(damping: Any) -> Factor:
+        return structure.factorise(structure.with_diagonal(matrix, curvature * (1 + damping)))
+
+    def increase(state: tuple[Array, Factor, Array]) -> tuple[Array, Factor, Array]:
+        tries, _, pivots = state
+        factor = damped(jnp.where(tries > 0, by_precision(1e-7, 1e-4) * 10.0**tries, 0))
+        return tries + 1, factor, jnp.where(tries > 0, pivots, factor.pivots)
+
+    if z.size == 1:
+        tries, factor, pivots = jnp.ones(()), damped(0), jnp.ones(1)
+    else:
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(damped, 0.0))
+        tries, factor, pivots = jax.lax.while_loop(
+            lambda state: ~_is_definite(state[1]) & (state[0] < 36),
+            increase,
+            (jnp.zeros(()), blank, blank.pivots),
+        )
+    curved = curvature == diagonal
+    definite = (tries == 1) & jnp.all(curved)
+    slack = jnp.where(curved, jnp.where(jnp.isnan(pivots), factor.pivots, pivots), -jnp.inf)
+    step = factor.solve(gradient)
+    rough = jnp.maximum(jnp.abs(diagonal), gradient**2)
+    rough = jnp.sum(jnp.log(jnp.where((rough > 0) & jnp.isfinite(rough), rough, 1)))
+    decrement = jnp.sum(gradient * step)
+    return _Point(z, value, factor, definite, step, decrement, slack, rough), gradient
+
+
+def _reuse_factor(integrand: Integrand, state: _State, tolerance: float) -> Array:
+    """Improve the trial by steps on the Hessian in hand, for as long as they contract fast."""
+
+    def advance(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        z, last, _ = carry
+        gradient = jax.grad(integrand.__call__)(z)
+        step = state.point.factor.solve(gradient)
+        decrement = gradient @ step
+        contracts = decrement < last / 8
+        # The next decrement would be about decrement² / last.
+        more = contracts & (decrement**2 > last * tolerance**2 / 16)
+        return jnp.where(contracts, z + step, z), decrement, more
+
+    near = ~state.fresh & state.point.definite & (state.length == 1)
+    near &= state.point.decrement > tolerance
+    first = (state.trial, state.point.decrement, near)
+    return jax.lax.while_loop(lambda carry: carry[2], advance, first)[0]
+
+
+def _is_higher(state: _State, new: _Point, slope: Array) -> Array:
+    old = state.point
+    noise = 8 * epsilon() * jnp.abs(old.value)
+    gain = new.value - old.value
+    # Where rounding hides the gain, the slopes at both ends still show it.
+    gain = jnp.where(jnp.abs(gain) > noise, gain, state.length * (old.decrement + slope) / 2)
+    basin = by_precision(1e-6, 5e-2)
+    trusted = old.definite & (state.length == 1) & (old.decrement < basin)
+    return gain >= jnp.where(trusted, -basin, 1e-4 * state.length * old.decrement)
+
+
+def _nudge(size: int) -> np.ndarray:
+    """A fixed direction with no symmetry, to leave a saddle by."""
+    return np.cos(1.0 + 2.4 * np.arange(size))
+
+
+def _failure(state: _State, otherwise: Any) -> Array:
+    return jnp.where(state.runs >= _RUNAWAY_STEPS, Status.NO_MAXIMUM, otherwise)
+
+
+def _move(state: _State, new: _Point, slope: Array, tolerance: float) -> _State:
+    """Accept the trial, decide whether the search is over, and propose the next one."""
+    old = state.point
+    moved = jnp.where(state.fresh, 0, new.z - old.z)
+    distance, before = jnp.max(jnp.abs(moved)), jnp.max(jnp.abs(state.moved))
+    runs = jnp.where(
+        distance > 0, jnp.where(distance > 0.9 * before, state.runs + 1, 0), state.runs
+    )
+    state = state._replace(runs=runs, moved=jnp.where(distance > 0, moved, state.moved))
+
+    # A slope also fades on a flat top, or as the mode runs off. Then the curvature fades too.
+    settled = ~state.fresh & (jnp.abs(new.factor.log_det - old.factor.log_det) < 0.01)
+    level = new.decrement < _noise_floor()
+    stagnant = level & (new.decrement > old.decrement / 4)
+    converged = new.definite & settled & ((new.decrement < tolerance**2) | stagnant)
+    unsettled = state.unsettled + (level & ~settled)
+    stationary = level & ~new.definite
+    kick = stationary & (state.kicks < _MAX_KICKS) & (runs < _RUNAWAY_STEPS)
+    flat = (stationary & ~kick) | (unsettled > _PATIENCE)
+    escaped = jnp.maximum(jnp.max(jnp.abs(moved)), new.value) > by_precision(1e60, 1e18)
+    status = jnp.select(
+        [converged, escaped, flat],
+        [Status.OK, Status.NO_MAXIMUM, _failure(state, Status.NOT_POSITIVE_DEFINITE)],
+        _RUNNING,
+    )
+
+    # Lengthen steps that leave much of the slope, as on an exponential wall. After a step that
+    # had to be shortened, trust the next for only a few times as many nats.
+    far = (slope > old.decrement / 4) & ((new.decrement > 4) | ~new.definite)
+    far |= (state.length > 1) & (slope >= 0) & (new.decrement > 4)
+    length = jnp.where(
+        state.length < 1,
+        jnp.minimum(1, 3 * state.length * old.decrement / new.decrement),
+        jnp.where(far, 2 * state.length, 1),
+    )
+    length = jnp.where(state.fresh | level, 1, length)
+    step = jnp.where(kick, new.factor.colour(0.3 * _nudge(new.z.size)), length * new.step)
+    # A nearly singular damped factor would throw a kick too far.
+    step *= jnp.where(kick, jnp.sqrt(jnp.min(new.factor.pivots)), 1)
+    return state._replace(
+        point=new,
+        trial=new.z + step,
+        length=length,
+        fresh=kick,
+        unsettled=unsettled,
+        kicks=state.kicks + kick,
+        status=status,
+    )
+
+
+def _noise_floor() -> float:
+    """A squared distance from the mode, in sd, at which rounding may stop all progress."""
+    return by_precision(1e-9, 1e-3)
+
+
+def _shorten(state: _State, new: _Point) -> _State:
+    """Reject the trial, and propose a shorter step."""
+    old = state.point
+    promised = state.length * old.decrement
+    parabola = promised / (2 * (promised - (new.value - old.value)))
+    length = state.length * jnp.where(jnp.isfinite(parabola), jnp.clip(parabola, 0.1, 0.5), 0.25)
+    # An overshoot may be by hundreds of orders of magnitude.
+    length = jnp.minimum(length, 4 / jnp.max(jnp.abs(old.step) / (1 + jnp.abs(old.z))))
+    trial = old.z + length * old.step
+    stalled = (length * old.decrement < 16 * epsilon()) | jnp.all(trial == old.z)
+    rounded = epsilon() * jnp.abs(old.value) > 1e-3 * old.decrement
+    cause = jnp.where(rounded, Status.ROUNDING, Status.NOT_SMOOTH)
+    status = jnp.where(stalled, _failure(state, cause), _RUNNING)
+    status = jnp.where(new.value == jnp.inf, _failure(state, status), status)
+    return state._replace(trial=trial, length=length, status=status)
+
+
+def _restart(state: _State, new: _Point) -> _State:
+    """The start or a kick was not finite: step aside, or retreat towards the last good point."""
+    old, first = state.point, state.evaluations == 0
+    # Only the gradient is at fault, as for a norm at zero.
+    aside = jnp.isfinite(new.value) & first
+    nudged = new.z + 1e-3 * (1 + jnp.abs(new.z)) * _nudge(new.z.size)
+    length = state.length / 4
+    retreat = jnp.where(length < 1 / 16, old.z, old.z + (new.z - old.z) / 4)
+    exhausted = ~aside & (jnp.all(new.z == old.z) | (state.length < 1 / 16))
+    return state._replace(
+        point=old._replace(value=new.value),
+        trial=jnp.where(aside, nudged, retreat),
+        length=length,
+        status=jnp.where(exhausted, Status.NON_FINITE_START, _RUNNING),
+    )
+
+
+def _search(
+    integrand: Integrand, start: Array, fallback: Array, tolerance: float, steps: int, reuse: bool
+) -> tuple[Peak, Factor]:
+    def advance(state: _State) -> _State:
+        trial = _reuse_factor(integrand, state, tolerance) if reuse else state.trial
+        new, gradient = _examine(integrand, trial)
+        slope = jnp.sum(gradient * state.point.step)
+        accepted = jnp.isfinite(new.value) & jnp.isfinite(new.decrement)
+        accepted &= state.fresh | _is_higher(state, new, slope)
+        rejected = select(state.fresh, _restart(state, new), _shorten(state, new))
+        state = select(accepted, _move(state, new, slope, tolerance), rejected)
+        return state._replace(
+            evaluations=state.evaluations + 1, status=state.status.astype(jnp.int32)
+        )
+
+    structure, zero, no = integrand.structure, jnp.zeros(()), jnp.array(False)
+    factor = jax.eval_shape(lambda: structure.factorise(structure.evaluate(integrand, start)[2]))
+    zeros, count = jnp.zeros_like(start), jnp.int32(0)
+    point = _Point(
+        fallback, zero, jax.tree.map(jnp.zeros_like, factor), no, zeros, zero, zeros, zero
+    )
+    first = _State(point, start, zero + 1, ~no, zeros, count, count, count, count, count + _RUNNING)
+    end = jax.lax.while_loop(
+        lambda state: (state.status == _RUNNING) & (state.evaluations < steps), advance, first
+    )
+
+    point = end.point
+    status = jnp.where(end.status == _RUNNING, _failure(end, Status.NO_CONVERGENCE), end.status)
+    ok, flat = status == Status.OK, status == Status.NOT_POSITIVE_DEFINITE
+    blame = jnp.where(status == Status.NO_MAXIMUM, end.moved, point.step)
+    blame = jnp.where(flat & ~point.definite, -point.slack, jnp.abs(blame))
+    peak = Peak(
+        jnp.where(ok, point.z + point.step, point.z),  # the last step is free
+        point.value,
+        jnp.where(ok, point.factor.log_det, point.rough_log_det),
+        status.astype(jnp.int32),
+        jnp.argmax(blame).astype(jnp.int32),
+    )
+    return peak, point.factor

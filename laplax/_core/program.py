@@ -1,0 +1,210 @@
+"""A user's function as a pytree: traced code, and the data that it closes over.
+
+The function is traced on every call, and `jit` keys its cache on the traced code. So new data
+of the same shape compile nothing, and a closure that changed can never give a stale answer.
+"""
+
+import collections
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+
+from laplax._core import fingerprint
+from laplax._pytree import pytree, static
+
+# XLA turns these powers into cheaper operations, if it can see them.
+_CHEAP_POWERS = (-2, -1, -0.5, 0.5, 1, 2, 3)
+
+
+class _Step(NamedTuple):
+    run: Callable[..., Sequence[Any]]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+class _Listing:
+    """A traced program as a flat list of equations over numbered slots."""
+
+    def __init__(self, closed: ClosedJaxpr) -> None:
+        self.equations: list[tuple[JaxprEqn, tuple[int, ...], tuple[int, ...]]] = []
+        self.arrays: dict[int, Any] = {}
+        self.numbers: dict[str, dict[int, Any]] = collections.defaultdict(dict)  # by dtype
+        self.literals: dict[int, Any] = {}
+        self.avals = list(closed.in_avals)
+        self.inputs = tuple(range(len(self.avals)))
+        self.outputs = self._read(closed, self.inputs)
+
+    def _slot(self, aval: Any) -> int:
+        self.avals.append(aval)
+        return len(self.avals) - 1
+
+    def _read(self, closed: ClosedJaxpr, inputs: Sequence[int]) -> tuple[int, ...]:
+        jaxpr = closed.jaxpr
+        slots = dict(zip(jaxpr.invars, inputs, strict=True))
+        for variable, value in zip(jaxpr.constvars, closed.consts, strict=True):
+            slots[variable] = self._slot(variable.aval)
+            self.arrays[slots[variable]] = value
+
+        def operand(variable: Any, is_exponent: bool = False) -> int:
+            if not isinstance(variable, Literal):
+                return slots[variable]
+            slot, value = self._slot(variable.aval), variable.val
+            if is_exponent and np.asarray(value).item() in _CHEAP_POWERS:
+                self.literals[slot] = value
+            else:
+                self.numbers[variable.aval.dtype.name][slot] = value
+            return slot
+
+        for equation in jaxpr.eqns:
+            name = equation.primitive.name
+            operands = tuple(
+                operand(variable, name == "pow" and i == 1)
+                for i, variable in enumerate(equation.invars)
+            )
+            if name == "jit" and not fingerprint.is_from_jax(equation.params["jaxpr"]):
+                results = self._read(equation.params["jaxpr"], operands)
+            else:
+                results = tuple(self._slot(variable.aval) for variable in equation.outvars)
+                self.equations.append((equation, operands, results))
+            slots.update(zip(equation.outvars, results, strict=True))
+        return tuple(operand(variable) for variable in jaxpr.outvars)
+
+    def take_data(self) -> tuple[list[Any], list[np.ndarray]]:
+        """Hand over what the program closes over, so that a cached listing holds none of it."""
+        # Copied, so that a result is safe from later changes to the user's NumPy array.
+        arrays = [a if isinstance(a, Array) else np.array(a) for a in self.arrays.values()]
+        numbers = [np.array(list(n.values()), dtype) for dtype, n in self.numbers.items()]
+        self.arrays = dict.fromkeys(self.arrays)
+        return arrays, numbers
+
+    def key(self) -> Hashable:
+        equations = tuple((fingerprint.of_equation(e), ins) for e, ins, _ in self.equations)
+        literals = tuple((slot, float(value)) for slot, value in self.literals.items())
+        numbers = tuple(map(tuple, self.numbers.values()))
+        return equations, tuple(self.avals), tuple(self.arrays), numbers, literals, self.outputs
+
+
+class Code(fingerprint.Hashed):
+    """A listing, split into the steps that depend on the arguments and those that do not."""
+
+    def __init__(self, listing: _Listing, output_tree: Any) -> None:
+        super().__init__((listing.key(), output_tree))
+        self._listing, self._output_tree = listing, output_tree
+
+    @functools.cached_property
+    def _stages(self) -> tuple[list[_Step], list[_Step], list[int]]:
+        listing = self._listing
+        varying = set(listing.inputs)
+        once: list[_Step] = []
+        each_call: list[_Step] = []
+        for equation, inputs, outputs in listing.equations:
+            step = _Step(functools.partial(fingerprint.bind, equation), inputs, outputs)
+            if varying.isdisjoint(inputs) and not equation.effects:
+                once.append(step)
+                continue
+            if _is_matrix_times_vector(equation) and inputs[0] not in varying:
+                # With the matrix transposed, a batch of linear predictors needs no shuffling.
+                transposed = -1 - outputs[0]
+                once.append(_Step(lambda matrix: [matrix.T], inputs[:1], (transposed,)))
+                run = functools.partial(_vector_times_matrix, equation.params)
+                step = _Step(run, (inputs[1], transposed), outputs)
+            varying.update(outputs)
+            each_call.append(step)
+        used = {slot for step in each_call for slot in step.inputs}.union(listing.outputs)
+        return once, each_call, sorted(used - varying - set(listing.literals))
+
+    def prepare(self, arrays: list[Array], numbers: list[Array]) -> list[Array]:
+        listing, (once, _, handed_on) = self._listing, self._stages
+        values = listing.literals | dict(zip(listing.arrays, arrays, strict=True))
+        for slots, packed in zip(listing.numbers.values(), numbers, strict=True):
+            values |= {slot: packed[i] for i, slot in enumerate(slots)}
+        return _run(once, values, handed_on)
+
+    def run(self, prepared: list[Array], arguments: list[Array]) -> Any:
+        listing, (_, each_call, handed_on) = self._listing, self._stages
+        slots, inputs = [*handed_on, *listing.inputs], [*prepared, *arguments]
+        values = listing.literals | dict(zip(slots, inputs, strict=True))
+        return self._output_tree.unflatten(_run(each_call, values, listing.outputs))
+
+    @functools.cached_property
+    def _all_equations(self) -> list[JaxprEqn]:
+        varying = {slot for step in self._stages[1] for slot in step.outputs}
+        return [
+            inner
+            for equation, _, outputs in self._listing.equations
+            if not varying.isdisjoint(outputs)
+            for inner in fingerprint.nested_equations(equation)
+        ]
+
+    @functools.cached_property
+    def footprint(self) -> int:
+        """Elements in the largest array that one call makes."""
+        avals = (v.aval for equation in self._all_equations for v in equation.outvars)
+        return max([1, *(math.prod(getattr(aval, "shape", ())) for aval in avals)])
+
+    @functools.cached_property
+    def reverse_only(self) -> bool:
+        """Whether some part has a reverse-mode rule and no forward one, as ODE solvers do."""
+        return any(e.primitive.name == "custom_vjp_call" for e in self._all_equations)
+
+
+def _run(steps: list[_Step], values: dict[int, Any], wanted: Sequence[int]) -> list[Array]:
+    for step in steps:
+        results = step.run(*(values[slot] for slot in step.inputs))
+        values.update(zip(step.outputs, results, strict=True))
+    return [values[slot] for slot in wanted]
+
+
+def _is_matrix_times_vector(equation: JaxprEqn) -> bool:
+    return (
+        equation.primitive.name == "dot_general"
+        and [v.aval.ndim for v in equation.invars] == [2, 1]  # type: ignore[attr-defined]
+        and equation.params["dimension_numbers"] == (((1,), (0,)), ((), ()))
+    )
+
+
+def _vector_times_matrix(parameters: dict[str, Any], vector: Array, matrix: Array) -> list[Array]:
+    options = {name: parameters[name] for name in ("precision", "preferred_element_type")}
+    return [jnp.matmul(vector, matrix, **options)]
+
+
+@pytree
+class Program:
+    """A traced function. Its leaves are the data that the function closed over."""
+
+    code: Code = static()
+    arrays: list[Array]
+    numbers: list[Any] | None  # scalars, packed by dtype; None once prepared
+
+    def prepared(self) -> "Program":
+        """The same function, with all that does not depend on its arguments worked out."""
+        if self.numbers is None:
+            return self
+        arrays = self.code.prepare(self.arrays, self.numbers)
+        return dataclasses.replace(self, arrays=arrays, numbers=None)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.code.run(self.prepared().arrays, jax.tree.leaves(arguments))
+
+
+def trace(function: Callable[..., Any], *examples: Any) -> tuple[Program, Any]:
+    """Trace a function of arguments like `examples`. Also returns the shape of its output."""
+    # JAX caches traces by the function's identity, so it gets a new function each time.
+    closed, output = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*examples)
+    listing = _Listing(closed)
+    arrays, numbers = listing.take_data()
+    return Program(_canonical(Code(listing, jax.tree.structure(output))), arrays, numbers), output
+
+
+@functools.lru_cache(maxsize=256)
+def _canonical(code: Code) -> Code:
+    """The first equal code seen, so that `jit` compares by identity and analyses are reused."""
+    return code

@@ -1,0 +1,294 @@
+"""The questions that a `Density` answers.
+
+Each knows how to answer from a distribution, and at which ends the table is too short for that.
+"""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from laplax._core import adaptive
+from laplax._core.distribution import Distribution, at_each, find_root
+from laplax._core.precision import by_precision, epsilon
+from laplax._core.program import Program
+from laplax._core.table import End, log_underflow
+from laplax._pytree import pytree, static
+
+_OUTWARD = np.array([-1.0, 1.0])
+
+
+class Query(abc.ABC):
+    # Whether the extrapolation beyond the limits of floating point serves this query.
+    extrapolates = True
+
+    @abc.abstractmethod
+    def answer(self, distribution: Distribution) -> Any: ...
+
+    def short(self, distribution: Distribution) -> Array:
+        """For each entry of the answer, on a last axis: whether each end falls short."""
+        return jnp.zeros(2, bool)
+
+    def extremes(self, distribution: Distribution) -> "Query":
+        """A cheaper query that falls short at the same ends."""
+        return self
+
+
+def _tail_matters(distribution: Distribution, log_mass: Array) -> Array:
+    """Whether the extrapolated tails are too large a share of a mass."""
+    log_tails = distribution.log_tails
+    share = np.log(by_precision(1e-6, 1e-3))
+    return (log_tails > log_mass + share) & (log_tails > log_underflow())
+
+
+def _outermost(distribution: Distribution, x: Array) -> Array:
+    inside, centre = distribution.support.inside(x), distribution.natural(jnp.zeros(()))
+    x = jnp.append(jnp.where(inside, x, centre), centre)
+    return jnp.stack([jnp.min(x), jnp.max(x)])
+
+
+@pytree
+class DensityAt(Query):
+    x: Array
+    log: bool = static()
+
+    def answer(self, distribution: Distribution) -> Array:
+        log_density = distribution.natural_log_density(distribution.coordinate(self.x))
+        log_density = jnp.where(distribution.support.inside(self.x), log_density, -jnp.inf)
+        log_density = jnp.where(jnp.isnan(self.x), jnp.nan, log_density)
+        return log_density if self.log else jnp.exp(log_density)
+
+    def short(self, distribution: Distribution) -> Array:
+        u, span = distribution.coordinate(self.x)[..., None], distribution.table.span
+        visible = distribution.natural_log_density(span) > log_underflow()
+        return (_OUTWARD * (u - span) > 0) & (visible | self.log)
+
+    def extremes(self, distribution: Distribution) -> Query:
+        return DensityAt(_outermost(distribution, self.x), self.log)
+
+
+@pytree
+class TailMass(Query):
+    x: Array
+    upper: bool = static()
+
+    def answer(self, distribution: Distribution) -> Array:
+        upper = jnp.array(self.upper)
+        mass = at_each(lambda u: distribution.tail(u, upper), distribution.coordinate(self.x))
+        past = self.x >= distribution.support.bounds[1]
+        mass = jnp.where(distribution.support.inside(self.x), mass, past != self.upper)
+        return jnp.where(jnp.isnan(self.x), jnp.nan, jnp.minimum(mass, 1))
+
+    def short(self, distribution: Distribution) -> Array:
+        matters = _tail_matters(distribution, jnp.log(self.answer(distribution))[..., None])
+        this_side = np.array([not self.upper, self.upper])
+        return matters & this_side & distribution.support.inside(self.x)[..., None]
+
+    def extremes(self, distribution: Distribution) -> Query:
+        return TailMass(_outermost(distribution, self.x)[int(self.upper)], self.upper)
+
+
+@pytree
+class Quantile(Query):
+    """The point with `mass` above it where `upper`, and below it elsewhere."""
+
+    mass: Array
+    upper: Array
+
+    def _nearer_tail(self) -> tuple[Array, Array]:
+        flip = self.mass > 0.5
+        return jnp.where(flip, 1 - self.mass, self.mass), flip != self.upper
+
+    def answer(self, distribution: Distribution) -> Array:
+        mass, upper = self._nearer_tail()
+        u = at_each(distribution.quantile, jnp.where(mass > 0, mass, 0.5), upper)
+        bound = jnp.where(upper, *distribution.bounds[::-1])
+        return jnp.where(mass > 0, distribution.natural(u), jnp.where(mass == 0, bound, jnp.nan))
+
+    def short(self, distribution: Distribution) -> Array:
+        mass, upper = self._nearer_tail()
+        matters = _tail_matters(distribution, jnp.log(mass)[..., None]) & (mass > 0)[..., None]
+        return matters & jnp.stack([~upper, upper], -1)
+
+
+@pytree
+class Draws(Query):
+    key: Array
+    count: int = static()
+
+    def answer(self, distribution: Distribution) -> Array:
+        # Each half from its own tail, where floating point is fine-grained.
+        side_key, mass_key = jax.random.split(self.key)
+        upper = jax.random.bernoulli(side_key, shape=(self.count,))
+        mass = jax.random.uniform(mass_key, (self.count,), minval=epsilon() / 4, maxval=0.5)
+        return Quantile(mass, upper).answer(distribution)
+
+
+@pytree
+class Mode(Query):
+    def answer(self, distribution: Distribution) -> Array:
+        def downhill(distribution: Distribution, u: Array) -> Array:
+            return -jax.jvp(distribution.natural_log_density, (u,), (jnp.ones_like(u),))[1]
+
+        span = distribution.table.span
+        grid = jnp.concatenate([span[:1], distribution.grid.ravel(), span[1:]])
+        heights = distribution.natural_log_density(grid)
+        best = jnp.clip(jnp.argmax(heights), 1, grid.size - 2)
+        u = find_root(downhill, distribution, grid[best - 1], grid[best + 1])
+        # A density that rises all the way to an end has its mode on the bound.
+        at_end = heights[:: grid.size - 1] > jnp.max(heights) - by_precision(1e-6, 1e-3)
+        return jnp.select(list(at_end), list(distribution.bounds), distribution.natural(u))
+
+
+@pytree
+class ShortestInterval(Query):
+    confidence: Array
+
+    def answer(self, distribution: Distribution) -> Array:
+        proper = (self.confidence > 0) & (self.confidence < 1)
+        outside = 1 - jnp.where(proper, self.confidence, 0.5)
+        ends = at_each(lambda outside: _shortest(distribution, outside), outside)
+        whole = jnp.where(self.confidence[..., None] == 1, distribution.bounds, jnp.nan)
+        return jnp.where(proper[..., None], ends, whole)
+
+    def short(self, distribution: Distribution) -> Array:
+        log_mass = jnp.log((1 - self.confidence) / 8)[..., None, None]
+        return _tail_matters(distribution, log_mass) & (self.confidence < 1)[..., None, None]
+
+
+def _shortest(distribution: Distribution, outside: Array) -> Array:
+    """Share `outside` between the tails, by a logit, so that the ends have equal density."""
+
+    def ends(inputs: tuple[Distribution, Array], logit: Array) -> Array:
+        masses = inputs[1] * jax.nn.sigmoid(-_OUTWARD * logit)
+        return jax.vmap(inputs[0].quantile)(masses, np.array([False, True]))
+
+    def imbalance(inputs: tuple[Distribution, Array], logit: Array) -> Array:
+        left, right = inputs[0].natural_log_density(ends(inputs, logit))
+        return left - right
+
+    inputs = (distribution, outside)
+    fixed = jax.lax.stop_gradient(inputs)
+    logits = by_precision(1.0, 0.5) * jnp.sinh(jnp.linspace(-3.5, 3.5, 41))
+    u = jax.vmap(lambda logit: ends(fixed, logit))(logits)
+    widths = jnp.diff(fixed[0].natural(u))[:, 0]
+    best = jnp.clip(jnp.argmin(widths), 1, logits.size - 2)
+    logit = find_root(imbalance, inputs, logits[best - 1], logits[best + 1])
+    # If the density is highest at a bound, the interval starts there.
+    on_bound = widths[:: logits.size - 1] <= jnp.min(widths) * (1 + by_precision(1e-9, 1e-5))
+    on_bound &= jnp.array([True, ~on_bound[0]])
+    logit = jnp.select(list(on_bound), list(2 * _OUTWARD * logits[-1]), logit)
+    return jnp.where(on_bound, distribution.bounds, distribution.natural(ends(inputs, logit)))
+
+
+class _Average(Query):
+    """An integral of a function with k components against the density."""
+
+    extrapolates = False
+
+    @abc.abstractmethod
+    def components(self, distribution: Distribution, x: Array) -> Array:
+        """Of shape (points, k)."""
+
+    def reach(self, distribution: Distribution) -> Array:
+        """The range of the integral, in u."""
+        return _OUTWARD * jnp.inf
+
+    def integrand(self, distribution: Distribution, u: Array) -> Array:
+        density = jnp.exp(distribution.log_density(u)) * distribution.table.stretch(u)
+        # Where the density has underflowed, the function may well overflow.
+        x = distribution.natural(jnp.where(density > 0, u, 0))
+        return self.components(distribution, x) * density[:, None]
+
+    def on_grid(self, distribution: Distribution) -> tuple[Array, Array]:
+        """Nodes in u and their masses, with each tail lumped on its end."""
+        u = jnp.concatenate([distribution.grid.ravel(), distribution.table.span])
+        tails = jnp.exp(distribution.log_tails)
+        return u, jnp.concatenate([distribution.grid_masses.ravel(), tails])
+
+    def short(self, distribution: Distribution) -> Array:
+        u, masses = self.on_grid(distribution)
+        reach, span = self.reach(distribution), distribution.table.span
+        counted = (u >= reach[0]) & (u <= reach[1]) & (masses > 0)
+        values = jnp.abs(self.components(distribution, distribution.natural(u)))
+        size = jnp.sum(values * masses[:, None], 0, where=counted[:, None])
+        step = jnp.minimum(0.02, (span[1] - span[0]) / 8)
+        probes = self.integrand(distribution, jnp.concatenate([span, span - _OUTWARD * step]))
+        last, before = jnp.abs(probes).reshape(2, 2, -1)
+        beyond = jnp.where(last > 0, last * step / jnp.maximum(jnp.log(before / last), 0), 0)
+        at_limit = distribution.table.ends.state == End.LIMIT
+        share = jnp.where(at_limit, by_precision(1e-3, 2e-2), by_precision(1e-8, 1e-5))
+        # A function that is zero so far may start further out.
+        unseen = jnp.any(size == 0) & (distribution.log_tails > log_underflow()) & ~at_limit
+        return (jnp.any(beyond > share[:, None] * size, 1) | unseen) & (
+            _OUTWARD * (reach - span) > 0
+        )
+
+
+@pytree
+class Moment(_Average):
+    """The mean if `power` is 1, and the standard deviation if it is 2."""
+
+    power: int = static()
+
+    def components(self, distribution: Distribution, x: Array) -> Array:
+        return ((x - distribution.natural(jnp.zeros(()))) ** self.power)[:, None]
+
+    def answer(self, distribution: Distribution) -> Array:
+        u, masses = self.on_grid(distribution)
+        centre = distribution.natural(jnp.zeros(()))
+        offsets = distribution.natural(u) - centre
+        shift = jnp.sum(masses * offsets)
+        if self.power == 1:
+            return centre + shift
+        return jnp.sqrt(jnp.sum(masses * (offsets - shift) * (offsets - shift)))
+
+
+@pytree
+class Expectation(_Average):
+    """Adaptive, since the user's function may have kinks and jumps of its own."""
+
+    function: Program
+    bounds: Array
+
+    def components(self, distribution: Distribution, x: Array) -> Array:
+        def flat(x: Array) -> Array:
+            leaves = jax.tree.leaves(self.function(x))
+            return jnp.concatenate([jnp.ravel(leaf).astype(x.dtype) for leaf in leaves])
+
+        return at_each(flat, x)
+
+    def reach(self, distribution: Distribution) -> Array:
+        past = jnp.where(self.bounds >= distribution.support.bounds[1], jnp.inf, -jnp.inf)
+        inside = distribution.support.inside(self.bounds)
+        return jnp.where(inside, distribution.coordinate(self.bounds), past)
+
+    def answer(self, distribution: Distribution) -> Array:
+        span, reach = distribution.table.span, self.reach(distribution)
+        lower, upper = jnp.clip(reach, *span)
+        fixed, fixed_distribution, ends = jax.lax.stop_gradient(
+            (self, distribution, (lower, upper))
+        )
+        tolerance = by_precision(1e-9, 1e-5)
+        panels = adaptive.refine(
+            lambda u: fixed.integrand(fixed_distribution, u),
+            jnp.clip(distribution.table.edges, *ends),
+            200,
+            tolerance,
+        )
+        # The nodes move with the bounds, which makes the result differentiable in them.
+        u, weights = (part.ravel() for part in panels.nodes())
+        filled = ends[1] > ends[0]
+        ratio = jnp.where(filled, upper - lower, 1) / jnp.where(filled, ends[1] - ends[0], 1)
+        values = self.integrand(distribution, lower + (u - ends[0]) * ratio)
+        total = jnp.sum(jnp.where(weights[:, None] > 0, values, 0) * weights[:, None], 0) * ratio
+        has_tail = (_OUTWARD * reach == jnp.inf) & (distribution.log_tails > log_underflow())
+        at_ends = self.components(
+            distribution, distribution.natural(jnp.where(has_tail, span, u[0]))
+        )
+        tails = jnp.where(has_tail[:, None], at_ends, 0) * jnp.exp(distribution.log_tails)[:, None]
+        resolved = panels.relative_error() < by_precision(1e-5, 1e-3)
+        return (total + tails.sum(0)) * jnp.where(resolved, 1, jnp.nan)

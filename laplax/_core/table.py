@@ -1,0 +1,382 @@
+"""A curve tabulated on Chebyshev panels, which grow outwards from the centre on demand.
+
+The log density of t, the unconstrained coordinate, is interpolated in
+u = asinh((t - centre) / scale), so that a few panels span both a normal bulk and a power tail.
+As in an ODE solver, a panel that misses its tolerance is tried again narrower. So is one in which
+a node failed: a failure ends the table there, and is never interpolated over.
+"""
+
+import enum
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from laplax._batching import select, when_needed
+from laplax._core import chebyshev
+from laplax._core.curve import Curve
+from laplax._core.derivatives import with_derivatives
+from laplax._core.integrand import Peak
+from laplax._core.precision import by_precision, epsilon
+from laplax._status import Status
+
+PANELS, NODES = 48, 16
+_MAX_ATTEMPTS = 240
+_SCALE = 8.0  # in sd: u is nearly linear over the bulk
+_FIRST_WIDTH = 2 * np.arcsinh(7.5 / _SCALE)
+_MAX_WIDTH = 10.0
+_OUTWARD = np.array([-1.0, 1.0])
+
+
+class End(enum.IntEnum):
+    OPEN = 0
+    WALL = 1  # the density is zero beyond
+    LIMIT = 2  # floating point cannot go further
+    BLOCKED = 3  # by a failure
+
+
+class Ends(NamedTuple):
+    """The left and the right end. Each field has a leading axis of two."""
+
+    state: Array
+    width: Array  # of the next panel to try
+    cautious: Array  # the last try was rejected
+    z: Array
+    drift: Array
+    log_value: Array
+    log_extent: Array  # the mass beyond, divided by the density at the end
+    steepness: Array  # of the log density in u
+    furthest: Array  # the outermost point seen to hold mass, as a distance in u
+    cause: Array  # the status of the node that blocked this end
+    failed_at: Array
+    suspect: Array
+
+
+class Table(NamedTuple):
+    """Carries no derivatives. Panels are in order, and those after `count` have no width."""
+
+    centre: Array
+    scale: Array
+    edges: Array  # (PANELS + 1,), in u
+    count: Array
+    log_values: Array  # (PANELS, NODES)
+    peaks: Peak  # likewise
+    top: Array
+    rough_log_mass: Array
+    ends: Ends
+    attempts: Array
+
+    def to_t(self, u: Array) -> Array:
+        return self.centre + self.scale * jnp.sinh(u)
+
+    def to_u(self, t: Array) -> Array:
+        return jnp.arcsinh((t - self.centre) / self.scale)
+
+    def stretch(self, u: Array) -> Array:
+        """dt/du."""
+        return self.scale * jnp.cosh(u)
+
+    @property
+    def span(self) -> Array:
+        return self.edges[::PANELS]
+
+    @property
+    def log_tails(self) -> Array:
+        """Log of the share of the mass beyond each end."""
+        return self.ends.log_value + self.ends.log_extent - self.rough_log_mass
+
+    def nodes(self) -> Array:
+        """In t, of shape (PANELS, NODES)."""
+        return self.to_t(chebyshev.place(self.edges[:-1], self.edges[1:], chebyshev.nodes(NODES)))
+
+    def locate(self, u: Array) -> tuple[Array, Array]:
+        """The nearest panel, and the position in it from -1 to 1."""
+        panel = jnp.minimum(jnp.sum(u[..., None] > self.edges[1:], -1), self.count - 1)
+        lower, upper = self.edges[panel], self.edges[panel + 1]
+        return panel, (2 * u - lower - upper) / (upper - lower)
+
+    def predict(self, t: Array) -> Array:
+        """The modes at a batch of points: interpolated, or continued from an end."""
+        u = self.to_u(t)
+        panel, x = self.locate(u)
+        coefficients = chebyshev.apply(chebyshev.to_coefficients(NODES), self.peaks.z, axis=1)
+        inside = chebyshev.evaluate(coefficients.swapaxes(0, 1), x[:, None], panel)
+        side = (u > self.edges[0]).astype(int)
+        beyond = (t - self.to_t(self.span)[side])[:, None]
+        outside = self.ends.z[side] + beyond * self.ends.drift[side]
+        return jnp.where(jnp.abs(x)[:, None] <= 1, inside, outside)
+
+
+def tabulate(curve: Curve) -> tuple[Table, Array, Array]:
+    """A table of all but a negligible share of the mass, its status, and the end to blame."""
+    table = grow(curve, _empty(curve), lambda table: ~(table.log_tails < _log_negligible()))
+    ends, support = table.ends, curve.slices.support
+    # Against a bound, the tail in t is exponential, which is just how it is extrapolated.
+    bounded = support.lower is not None or support.upper is not None
+    extrapolated = bounded & (ends.state == End.LIMIT)
+    allowed = jnp.where(extrapolated, np.log(by_precision(1e-3, 2e-2)), _log_negligible() + 5)
+    cause = jnp.where(ends.state == End.BLOCKED, ends.cause, Status.DIVERGENT)
+    cause = jnp.where(table.log_tails < allowed, Status.OK, cause)
+    side = jnp.argmax(cause != Status.OK)
+    swamped = (table.count > 0) & (epsilon() * jnp.abs(table.top) > 0.05)
+    return table, jnp.where(swamped, Status.ROUNDING, cause[side]).astype(jnp.int32), side
+
+
+def grow(curve: Curve, table: Table, wanted: Callable[[Table], Array]) -> Table:
+    """Add panels until `wanted(table)` is false at both ends, or those ends are closed."""
+
+    def advance(state: tuple[Table, Array]) -> tuple[Table, Array]:
+        table, _ = state
+        sides = wanted(table) & (table.ends.state == End.OPEN)
+        return when_needed(sides.any(), lambda: extend(curve, table, sides), table), sides.any()
+
+    return jax.lax.while_loop(lambda state: state[1], advance, (table, jnp.array(True)))[0]
+
+
+def differentiable_values(curve: Curve, table: Table) -> Array:
+    """The table's log values, with their derivatives in the curve's data."""
+
+    def recompute(curve: Curve, table: Table) -> Array:
+        def of_panel(index: Array) -> Array:
+            used = jnp.minimum(index, table.count - 1)
+            t, peaks = jax.tree.map(lambda part: part[used], (table.nodes(), table.peaks))
+
+            def work() -> Array:
+                points, log_slopes = curve.slices.support.forward(t)
+                return curve.integrate(points, peaks).log_value + log_slopes
+
+            return when_needed(index < table.count, work, table.log_values[index])
+
+        return jax.lax.map(jax.checkpoint(of_panel, prevent_cse=False), jnp.arange(PANELS))
+
+    return with_derivatives(table.log_values, recompute, curve, table)
+
+
+def log_underflow() -> float:
+    return by_precision(-750, -105)
+
+
+def _log_negligible() -> float:
+    return np.log(by_precision(1e-10, 1e-7))
+
+
+def _empty(curve: Curve) -> Table:
+    anchor, zero, none = curve.anchor, jnp.zeros(()), jnp.int32(0)
+    end = Ends(
+        state=none,
+        width=zero + _FIRST_WIDTH,
+        cautious=jnp.array(False),
+        z=anchor.z,
+        drift=anchor.drift,
+        log_value=zero,
+        log_extent=zero,
+        steepness=zero,
+        furthest=zero,
+        cause=none,
+        failed_at=zero + jnp.nan,
+        suspect=none,
+    )
+
+    def repeated(tree: Ends | Peak, *shape: int):  # type: ignore[no-untyped-def]
+        return jax.tree.map(lambda part: jnp.broadcast_to(part, shape + part.shape), tree)
+
+    return Table(
+        centre=anchor.centre,
+        scale=anchor.sd * _SCALE,
+        edges=jnp.zeros(PANELS + 1),
+        count=none,
+        log_values=jnp.zeros((PANELS, NODES)),
+        peaks=repeated(Peak(anchor.z, zero, zero, none, none), PANELS, NODES),
+        top=zero - jnp.inf,
+        rough_log_mass=zero - jnp.inf,
+        ends=repeated(end, 2),
+        attempts=none,
+    )
+
+
+class _Panel(NamedTuple):
+    """A panel on trial."""
+
+    span: Array
+    u: Array
+    t: Array
+    points: Array
+    log_slopes: Array
+    log_values: Array
+    status: Array
+    noise: Array
+    peaks: Peak
+
+
+def extend(curve: Curve, table: Table, sides: Array) -> Table:
+    """Try one panel, on the left if that side is wanted. The first panel serves both ends."""
+    left, first = sides[0], table.count == 0
+    end = jax.tree.map(lambda part: jnp.where(left, part[0], part[1]), table.ends)
+    limits = jnp.clip(table.to_u(curve.slices.support.limits()), -_reach(), _reach())
+    panel = _solve(curve, table, end, _next_span(curve, table, end, left, limits))
+
+    width = panel.span[1] - panel.span[0]
+    narrowest = width < by_precision(2e-9, 2e-5)
+    sound = jnp.all(panel.status == Status.OK)
+    excess, room = _misfit(curve, table, panel)
+    # A jump is stepped over once the panel is too narrow to matter. Unlike a pole, it comes
+    # without warning.
+    jump = narrowest & ~first & (end.steepness * width < 1e-3) & (room > 1)
+    accepted = sound & (((excess < 1) & (room > 1)) | jump)
+
+    growth = jnp.clip(0.8 * excess ** (-1 / 8), 0.7, jnp.where(width < 0.01, 16, 3))
+    growth = jnp.minimum(jnp.where(end.cautious, 1, growth), room)
+    next_width = jnp.minimum(width * growth * jnp.where(first, 0.35, 1), _MAX_WIDTH)
+    reached = _ends_of(curve, table, panel, limits, jnp.maximum(next_width, jump * 8 * width))
+    shrink = jnp.clip(jnp.minimum(0.7 * excess ** (-1 / 12), 0.7 * room), 0.25, 0.6)
+    retried = _retry(table, end, panel, left, jnp.where(sound, shrink, jnp.nan), narrowest)
+
+    touched = first | jnp.stack([left, ~left])
+    ends = jax.tree.map(
+        lambda old, new, again: jnp.where(
+            touched.reshape((2,) + (1,) * (old.ndim - 1)), jnp.where(accepted, new, again), old
+        ).astype(old.dtype),
+        table.ends,
+        reached,
+        retried,
+    )
+    table = select(accepted, _with_panel(table, panel, left & ~first), table)
+    spent = (ends.state == End.OPEN) & ((table.count == PANELS) | (table.attempts >= _MAX_ATTEMPTS))
+    ends = ends._replace(
+        state=jnp.where(spent, jnp.int32(End.BLOCKED), ends.state),
+        cause=jnp.where(spent, jnp.int32(Status.UNRESOLVED), ends.cause),
+    )
+    return table._replace(ends=ends, attempts=table.attempts + 1)
+
+
+def _reach() -> float:
+    return by_precision(68, 26)
+
+
+def _next_span(curve: Curve, table: Table, end: Ends, left: Array, limits: Array) -> Array:
+    """From the end outwards, but not across a known kink."""
+    first = table.count == 0
+    edge = jnp.where(left, table.edges[0], table.edges[-1])
+    reach = jnp.where(first, 0.5, jnp.stack([left, ~left])) * end.width
+    span = jnp.clip(edge + _OUTWARD * reach, *limits)
+    kinks = table.to_u(curve.slices.support.inverse(curve.slices.kinks()))
+    margin = 64 * epsilon()
+    behind = kinks < edge + jnp.where(first, margin, -margin)
+    lower = jnp.max(kinks, where=behind, initial=-jnp.inf)
+    upper = jnp.min(kinks, where=kinks > edge + margin, initial=jnp.inf)
+    return jnp.clip(span, lower, upper)
+
+
+def _solve(curve: Curve, table: Table, end: Ends, span: Array) -> _Panel:
+    u = chebyshev.place(span[0], span[1], chebyshev.nodes(NODES))
+    t = table.to_t(u)
+    points, log_slopes = curve.slices.support.forward(t)
+    origin = table.to_t(jnp.clip(span.mean(), *table.span))
+    peaks = curve.search(points, end.z + (t - origin)[:, None] * end.drift, end.z)
+    log_values, status, noise = curve.integrate(points, peaks)
+    return _Panel(span, u, t, points, log_slopes, log_values + log_slopes, status, noise, peaks)
+
+
+def _misfit(curve: Curve, table: Table, panel: _Panel) -> tuple[Array, Array]:
+    """The interpolation error over its tolerance, and the allowed fall over the actual one."""
+    high, low = jnp.max(panel.log_values), jnp.min(panel.log_values)
+    depth, fall = jnp.maximum(table.top - high, 0), high - low
+    tail = chebyshev.apply(chebyshev.to_coefficients(NODES)[-2:], panel.log_values - high)
+    length = panel.t[-1] - panel.t[0]
+    # Narrow panels hold little mass, which lets them close in on a kink.
+    tolerance = by_precision(1e-7, 1e-5) * jax.lax.rsqrt(jnp.minimum(1, length / curve.anchor.sd))
+    tolerance *= 1 + (depth + fall) / 100
+    blur = jnp.min(jnp.abs(panel.t) + 4 * jnp.abs(panel.points) * jnp.exp(-panel.log_slopes))
+    rounding = epsilon() * (4 * jnp.maximum(-low, high) + 16 * blur * fall / length)
+    noise = rounding + jnp.max(panel.noise) + curve.solver.node_tolerance(curve.size) / 4
+    # The quadrature of a panel copes with only so much of a fall.
+    allowed = jnp.where(-depth < log_underflow(), jnp.inf, jnp.minimum(70 + 2 * depth, 300))
+    return jnp.max(jnp.abs(tail)) / (tolerance + noise), allowed / fall
+
+
+def _ends_of(curve: Curve, table: Table, panel: _Panel, limits: Array, width: Array) -> Ends:
+    """Both ends of an accepted panel."""
+    to_slopes, half = chebyshev.to_end_slopes(NODES), (panel.span[1] - panel.span[0]) / 2
+    log_values, stretch = panel.log_values[:: NODES - 1], table.stretch(panel.span)
+    slopes = chebyshev.apply(to_slopes, panel.log_values - log_values[0]) / half
+    at_limit = _OUTWARD * (panel.span - limits) >= 0
+    decay = -_OUTWARD * (slopes + jnp.tanh(panel.span)) / stretch
+    # At a limit the last nodes are noisy, and a secant is safer.
+    secant = (log_values[::-1] - log_values) / (panel.t[-1] - panel.t[0])
+    decay = jnp.where(at_limit & (jnp.abs(limits) < _reach()), secant, decay)
+    return table.ends._replace(
+        state=jnp.where(at_limit, End.LIMIT, End.OPEN),
+        width=jnp.full(2, width),
+        cautious=jnp.zeros(2, bool),
+        z=panel.peaks.z[:: NODES - 1],
+        drift=chebyshev.apply(to_slopes, panel.peaks.z) / (half * stretch[:, None]),
+        log_value=log_values,
+        log_extent=-jnp.log(jnp.maximum(decay, 0)),
+        steepness=jnp.abs(slopes),
+    )
+
+
+def _retry(
+    table: Table, end: Ends, panel: _Panel, left: Array, shrink: Array, narrowest: Array
+) -> Ends:
+    """An end after a rejection: narrower, or closed if it cannot be. `shrink` is NaN on failure."""
+    first, width = table.count == 0, panel.span[1] - panel.span[0]
+    origin = jnp.clip(panel.span.mean(), *table.span)
+    distance = jnp.abs(panel.u - origin)
+    failed = panel.status != Status.OK
+    nearest = jnp.argmin(jnp.where(failed, distance, jnp.inf))
+    clear = jnp.max(distance, where=distance < distance[nearest], initial=0) * (1 + first)
+    next_width = jnp.where(failed.any(), jnp.clip(clear, width / 200, 0.9 * width), shrink * width)
+
+    # Where logp stops being finite, the domain may simply end. That is so only if nothing was
+    # seen further out; and NaN, which could be a bug, only where the density has died away.
+    cause = jnp.where(failed.any(), panel.status[nearest], Status.UNRESOLVED)
+    holds_mass = ~failed & (panel.log_values > table.top + _log_negligible())
+    outward = _OUTWARD[:, None] * panel.u
+    furthest = jnp.maximum(table.ends.furthest, jnp.max(outward, 1, where=holds_mass, initial=0))
+    log_share = end.log_value + jnp.log(table.stretch(origin)) - table.rough_log_mass
+    faded = end.log_value < table.top + np.log(by_precision(1e-3, 3e-2))
+    wall = (cause == Status.NON_FINITE_START) & ~first & (furthest <= _OUTWARD * origin + width)
+    wall &= faded | (panel.peaks.value[nearest] == -jnp.inf)
+    wall &= log_share + jnp.log(width) < np.log(by_precision(1e-6, 1e-3))
+    wall &= narrowest
+    return end._replace(
+        state=jnp.where(narrowest, jnp.where(wall, End.WALL, End.BLOCKED), End.OPEN),
+        width=next_width,
+        cautious=jnp.array(True),
+        log_extent=jnp.where(wall, -jnp.inf, end.log_extent),
+        furthest=furthest,
+        cause=cause,
+        failed_at=panel.points[nearest],
+        suspect=panel.peaks.suspect[nearest],
+    )
+
+
+def _with_panel(table: Table, panel: _Panel, on_left: Array) -> Table:
+    def insert(old: Array, new: Array) -> Array:
+        slots = jnp.arange(PANELS).reshape((-1,) + (1,) * new.ndim)
+        shifted = jnp.concatenate([new[None], old[:-1]])
+        return jnp.where(on_left, shifted, jnp.where(slots == table.count, new, old))
+
+    edges = table.edges.at[0].set(jnp.where(table.count == 0, panel.span[0], table.edges[0]))
+    edges = jnp.where(
+        on_left,
+        jnp.concatenate([panel.span[:1], edges[:-1]]),
+        jnp.where(jnp.arange(PANELS + 1) > table.count, panel.span[1], edges),
+    )
+    weights = (
+        chebyshev.weights(NODES) * table.stretch(panel.u) * (panel.span[1] - panel.span[0]) / 2
+    )
+    high = jnp.max(panel.log_values)
+    log_mass = high + jnp.log(jnp.sum(weights * jnp.exp(panel.log_values - high)))
+    return table._replace(
+        edges=edges,
+        count=table.count + 1,
+        log_values=insert(table.log_values, panel.log_values),
+        peaks=jax.tree.map(insert, table.peaks, panel.peaks),
+        top=jnp.maximum(table.top, high),
+        rough_log_mass=jnp.logaddexp(table.rough_log_mass, log_mass),
+    )

@@ -1,0 +1,48 @@
+"""Tracing a user's function, with errors in the user's terms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from laplax._core.program import Program, trace
+from laplax._status import NotScalarError, Status
+
+
+def trace_user(
+    function: Callable[..., Any], name: str, example: Any, args: tuple[Any, ...] = ()
+) -> tuple[Program, Any]:
+    """`function(x, *args)` as a program of x alone, and the shape of its output."""
+    if not callable(function):
+        raise TypeError(f"{name} must be a function, but it is {function!r}.")
+    try:
+        return trace(lambda x: function(x, *args), example)
+    except jax.errors.TracerBoolConversionError as error:
+        raise TypeError(
+            f"{name} uses a Python `if`, `and`, `min` or `max` on an array. "
+            "Use jnp.where, jnp.minimum or jnp.maximum instead."
+        ) from error
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise TypeError(
+            f"{name} hands an array to NumPy, SciPy, pandas or math, which JAX cannot follow. "
+            "Use jax.numpy and jax.scipy instead, and pass pandas columns in args=."
+        ) from error
+
+
+def trace_scalar(
+    function: Callable[..., Any], name: str, example: Any, args: tuple[Any, ...]
+) -> Program:
+    """A program that returns one real number, in the working precision."""
+
+    def checked(x: Any, *args: Any) -> Any:
+        value = function(x, *args)
+        if not (isinstance(value, int | float) or getattr(value, "shape", None) == ()):
+            shape = getattr(value, "shape", None)
+            got = f"an array of shape {shape}" if shape else f"a {type(value).__name__}"
+            raise NotScalarError(Status.NOT_SCALAR.explain(name, got), Status.NOT_SCALAR)
+        if jnp.iscomplexobj(value):
+            raise TypeError(f"{name} must return a real number, but it returned a complex one.")
+        return jnp.asarray(value, dtype=jnp.result_type(float))
+
+    return trace_user(checked if callable(function) else function, name, example, args)[0]

@@ -1,0 +1,132 @@
+"""A Hessian with no structure."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from laplax._batching import map_in_chunks
+from laplax._hessians.base import Factor, Objective, Structure
+from laplax._pytree import pytree
+
+MAX_SIZE = 10_000  # 0.8 GB a copy in float64, and a solve holds about six
+_LARGEST_UNROLLED = 3
+_LARGEST_BY_ELIMINATION = 16  # up to here a loop over the whole batch beats LAPACK on each member
+
+_product = functools.partial(jnp.matmul, precision="highest")
+
+
+@pytree
+class DenseFactor(Factor):
+    inverse_root: Array  # lower triangular W, with WᵀW = H⁻¹
+    log_det: Array
+    pivots: Array
+
+    def solve(self, vector: Array) -> Array:
+        return self.colour(jnp.sum(self.inverse_root * vector, axis=1))
+
+    def colour(self, noise: Array) -> Array:
+        if noise.size > _LARGEST_BY_ELIMINATION:
+            return _product(noise, self.inverse_root)
+        return jnp.sum(self.inverse_root * noise[:, None], axis=0)  # fuses, unlike a product
+
+    def whiten(self, offset: Array) -> Array:
+        return jax.scipy.linalg.solve_triangular(self.inverse_root, offset, trans=1, lower=True)
+
+
+@pytree
+class Dense(Structure):
+    """Any coordinate may interact with any other. Serves up to 10,000 of them."""
+
+    def check(self, size: int) -> None:
+        if size > MAX_SIZE:
+            raise ValueError(
+                f"x0 has {size:,} coordinates, and a dense Hessian is limited to {MAX_SIZE:,}: "
+                f"this one would take {8e-9 * size**2:,.1f} GB a copy. Split the model into "
+                "independent parts and vmap over them, or integrate some parameters by hand."
+            )
+
+    def footprint(self, size: int, per_gradient: int) -> int:
+        return max(1, size) * max(2 * size, per_gradient)
+
+    def evaluate(self, objective: Objective, z: Array) -> tuple[Array, Array, Array]:
+        def gradient_and_value(z: Array) -> tuple[Array, Array]:
+            return jax.value_and_grad(objective)(z)[::-1]
+
+        if objective.reverse_only:
+            gradient, pull_back, value = jax.vjp(gradient_and_value, z, has_aux=True)
+            product = lambda direction: pull_back(direction)[0]  # noqa: E731
+        else:
+            gradient, product, value = jax.linearize(gradient_and_value, z, has_aux=True)
+        if z.size == 1:
+            return value, gradient, -product(jnp.ones(1))[None]
+        # A wider budget than for lanes: the columns share one pass over the data.
+        columns = map_in_chunks(product, 1 + objective.footprint // 16, jnp.eye(z.size))
+        return value, gradient, -columns
+
+    def diagonal(self, matrix: Array) -> Array:
+        return _diagonal(matrix)
+
+    def with_diagonal(self, matrix: Array, diagonal: Array) -> Array:
+        return jnp.where(jnp.eye(diagonal.size, dtype=bool), diagonal, matrix)
+
+    def factorise(self, matrix: Array) -> DenseFactor:
+        return _factorise(matrix)
+
+
+def _diagonal(matrix: Array) -> Array:
+    return matrix.ravel()[:: matrix.shape[0] + 1]
+
+
+@jax.custom_jvp
+def _factorise(matrix: Array) -> DenseFactor:
+    size, diagonal = matrix.shape[0], _diagonal(matrix)
+    if size <= _LARGEST_BY_ELIMINATION:
+        inverse_root, pivots = _eliminate(matrix)
+    elif jax.default_backend() == "cpu":
+        # Batched LAPACK calls can deadlock a small thread pool.
+        inverse_root, pivots = jax.custom_batching.sequential_vmap(_by_cholesky)(matrix)
+    else:
+        inverse_root, pivots = _by_cholesky(matrix)
+    return DenseFactor(inverse_root, jnp.sum(jnp.log(pivots)), pivots / jnp.abs(diagonal))
+
+
+@_factorise.defjvp
+def _factorise_jvp(
+    primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[DenseFactor, DenseFactor]:
+    factor = _factorise(*primals)
+    root, size = factor.inverse_root, factor.pivots.size
+    whitened = _product(_product(root, tangents[0]), root.T)
+    lower_half = jnp.tri(size) - jnp.eye(size) / 2
+    return factor, DenseFactor(
+        -_product(whitened * lower_half, root),
+        jnp.sum(_product(root.T, root) * tangents[0]),
+        jnp.zeros_like(factor.pivots),
+    )
+
+
+def _eliminate(matrix: Array) -> tuple[Array, Array]:
+    """Gaussian elimination, in place: the pivots end on the diagonal, and L⁻¹ below them."""
+    size = matrix.shape[0]
+    index = jnp.arange(size)
+
+    def clear_column(j: int, work: Array) -> Array:
+        row = work[j]
+        multipliers = jnp.where(index > j, work[:, j] / row[j], 0)[:, None]
+        replaced = (index[:, None] > j) & (index == j)
+        return jnp.where(replaced, -multipliers, work - multipliers * row)
+
+    if size <= _LARGEST_UNROLLED:
+        work = functools.reduce(lambda work, j: clear_column(j, work), range(size - 1), matrix)
+    else:
+        work = jax.lax.fori_loop(0, size - 1, clear_column, matrix)
+    pivots = _diagonal(work)
+    return (jnp.tril(work, -1) + jnp.eye(size)) * jax.lax.rsqrt(pivots)[:, None], pivots
+
+
+def _by_cholesky(matrix: Array) -> tuple[Array, Array]:
+    root = jnp.linalg.cholesky(matrix)
+    inverse_root = jax.scipy.linalg.solve_triangular(root, jnp.eye(len(root)), lower=True)
+    return inverse_root, _diagonal(root) ** 2

@@ -1,0 +1,111 @@
+"""The result of `laplace`."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from laplax._core.space import Space
+from laplax._hessians.base import Factor
+from laplax._pytree import pytree
+from laplax._results.base import Result, as_floats, per_member, per_member_with_key
+from laplax._supports import Interval, real
+
+
+@pytree
+class Gaussian(Result):
+    """The Gaussian at the mode, on the unconstrained scale, seen on the natural scale.
+
+    Attributes:
+        log_integral: Laplace's approximation to the log of the integral.
+    """
+
+    log_integral: Array
+    code: Array
+    _space: Space
+    _centre: Array
+    _factor: Factor
+
+    @property
+    @per_member
+    @jax.jit
+    def mode(self) -> Any:
+        """Shaped like `x0`. With a support, the image of the unconstrained mode."""
+        return self._space.constrain(self._centre)[0]
+
+    def _responses(self) -> Any:
+        """How x moves with each independent standard normal, to first order."""
+        _, response = jax.linearize(lambda z: self._space.constrain(z)[0], self._centre)
+        return jax.vmap(lambda e: response(self._factor.colour(e)))(jnp.eye(self._centre.size))
+
+    @property
+    @per_member
+    @jax.jit
+    def sd(self) -> Any:
+        """Standard deviations, shaped like `x0`. With a support, by the delta method."""
+        return jax.tree.map(lambda moves: jnp.linalg.norm(moves, axis=0), self._responses())
+
+    @property
+    @per_member
+    @jax.jit
+    def cov(self) -> Array:
+        """The covariance matrix of the entries of x, in `ravel_pytree` order."""
+        moves = jax.vmap(lambda x: ravel_pytree(x)[0])(self._responses())
+        return jnp.matmul(moves.T, moves, precision="highest")
+
+    @property
+    def unconstrained(self) -> "Gaussian":
+        """The Gaussian itself. A leaf whose support ties its entries together becomes flat."""
+        space = self._space
+        shapes = tuple(
+            shape if isinstance(support, Interval) or size == math.prod(shape) else (size,)
+            for support, shape, size in zip(space.supports, space.shapes, space.sizes, strict=True)
+        )
+        space = dataclasses.replace(space, shapes=shapes, supports=(real,) * len(shapes))
+        return dataclasses.replace(self, _space=space)
+
+    @per_member_with_key
+    @functools.partial(jax.jit, static_argnums=2)
+    def sample(self, key: Array, n: int) -> Any:
+        """`n` draws on the natural scale, along a new first axis of each leaf."""
+
+        def draw(noise: Array) -> Any:
+            return self._space.constrain(self._centre + self._factor.colour(noise))[0]
+
+        return jax.vmap(draw)(jax.random.normal(key, (n, self._centre.size)))
+
+    @per_member
+    def logpdf(self, x: Any) -> Array:
+        """The log density of those draws at x, which may have leading axes of its own."""
+        space = self._space
+        leaves = [as_floats(leaf, "x") for leaf in space.tree.flatten_up_to(x)]
+        batch = leaves[0].shape[: max(0, leaves[0].ndim - len(space.shapes[0]))]
+        for leaf, shape, name in zip(leaves, space.shapes, space.leaf_names(), strict=True):
+            if leaf.shape != batch + shape:
+                raise ValueError(f"{name} must have shape {batch + shape}, not {leaf.shape}.")
+        rows = [
+            leaf.reshape((-1, *shape)) for leaf, shape in zip(leaves, space.shapes, strict=True)
+        ]
+        return _log_densities(self, rows).reshape(batch)
+
+    def _shown(self) -> dict[str, Any]:
+        return {"log_integral": self.log_integral, "mode": self.mode, "sd": self.sd}
+
+
+@jax.jit
+@functools.partial(jax.vmap, in_axes=(None, 0))
+def _log_densities(gaussian: Gaussian, leaves: list[Array]) -> Array:
+    space, factor = gaussian._space, gaussian._factor
+    pairs = zip(space.supports, leaves, strict=True)
+    inside = jnp.all(jnp.array([support.contains(leaf) for support, leaf in pairs]))
+    z = jnp.where(inside, space.unconstrain(leaves), gaussian._centre)
+    squares = jnp.sum(factor.whiten(z - gaussian._centre) ** 2)
+    log_density = (factor.log_det - squares - z.size * math.log(2 * math.pi)) / 2
+    missing = jnp.any(jnp.isnan(ravel_pytree(leaves)[0])) | ~gaussian.ok
+    outside = jnp.where(missing, jnp.nan, -jnp.inf)
+    return jnp.where(inside, log_density - space.constrain(z)[1], outside)

@@ -1,0 +1,91 @@
+"""Why a computation failed, and what to try."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """How a computation ended. Under `jit` or `vmap` a status is an array of these codes."""
+
+    OK = 0
+    NON_FINITE_START = 1
+    NO_CONVERGENCE = 2
+    NO_MAXIMUM = 3
+    NOT_POSITIVE_DEFINITE = 4
+    NOT_SMOOTH = 5
+    FACTOR_NOT_POSITIVE = 6
+    DIVERGENT = 7
+    UNRESOLVED = 8
+    ROUNDING = 9
+    NOT_SCALAR = 10
+
+    def explain(self, function: str = "logp", parameter: str = "a parameter") -> str:
+        """The cause and the remedy, in terms of the user's function and parameter."""
+        return _EXPLANATIONS[self].format(function=function, parameter=parameter)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+_EXPLANATIONS = {
+    Status.OK: "No failure.",
+    Status.NON_FINITE_START: (
+        "{function} or its gradient is not finite at the start.\n"
+        "Check the data for NaN, and start x0 where the density is positive. "
+        "If a parameter is bounded, declare that with support=."
+    ),
+    Status.NO_CONVERGENCE: (
+        "The search for the mode of {function} did not converge: {parameter} was still moving.\n"
+        "Start x0 nearer the mode, or allow more steps with solver=Newton(max_steps=...)."
+    ),
+    Status.NO_MAXIMUM: (
+        "{function} has no maximum: it keeps rising as {parameter} runs off.\n"
+        "Check that it is a log density and not a loss. In a logistic model, one covariate may "
+        "split the outcomes perfectly: give {parameter} a proper prior, or drop that covariate."
+    ),
+    Status.NOT_POSITIVE_DEFINITE: (
+        "The Hessian of -{function} is not positive definite where the search ended: "
+        "there is no curvature along {parameter}.\n"
+        "It may be unused, be confounded with another parameter, or sit on a flat top. "
+        "Remove it, or give it a proper prior."
+    ),
+    Status.NOT_SMOOTH: (
+        "{function} peaks on a kink or on the edge of its domain, along {parameter}, "
+        "so it has no curvature there.\n"
+        "Declare bounds with support=, or smooth the kink. "
+        "In one dimension, rule=Quadrature() copes with both."
+    ),
+    Status.FACTOR_NOT_POSITIVE: (
+        "factor is not positive and finite where it is needed.\n"
+        "Pass q itself and not its log, or add log q to {function} and leave factor out."
+    ),
+    Status.DIVERGENT: (
+        "The integral of {function} diverges, or its tail decays too slowly to be summed.\n"
+        "Check that the density is proper and that any moment you ask for exists."
+    ),
+    Status.UNRESOLVED: (
+        "The nodes cannot resolve {function}: it has a pole, or too many jumps or wiggles.\n"
+        "Declare bounds with support=. Laplace() has a pole wherever a mode splits in two; "
+        "in one dimension, rule=Quadrature() copes with that."
+    ),
+    Status.ROUNDING: (
+        "Rounding error in {function} swamps the answer.\n"
+        'Turn on float64 with jax.config.update("jax_enable_x64", True) before any other JAX '
+        "call. If it is on already, drop large constants from {function} and centre the data."
+    ),
+    Status.NOT_SCALAR: (
+        "{function} must return a scalar, but it returned {parameter}.\n"
+        "If that is one term per observation, add them up with jnp.sum."
+    ),
+}
+
+
+class LaplaxError(RuntimeError):
+    """A computation failed. `status` holds the cause as a `Status`."""
+
+    def __init__(self, message: str, status: Status = Status.NO_CONVERGENCE) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class NotScalarError(LaplaxError, ValueError):
+    """A bad argument that is known from shapes alone, so it is raised under `jit` too."""
