@@ -125,15 +125,21 @@ class Interval(Support):
         return self.isolate(coordinate, shape)[2]
 
 
+@jax.custom_jvp
 def split_unit(z: Array) -> tuple[Array, Array, Array]:
     """sigmoid(z), sigmoid(-z) and the log of their product, from one exponential."""
-    # `where` and not `abs`, so that derivatives of every order are right at zero.
-    minus_size = jnp.where(z < 0, z, -z)
-    ratio = jnp.exp(minus_size)
+    ratio = jnp.exp(-jnp.abs(z))
     large = 1 / (1 + ratio)
     small = ratio * large
-    log_product = minus_size + 2 * jnp.log(large)
+    log_product = 2 * jnp.log(large) - jnp.abs(z)
     return jnp.where(z < 0, small, large), jnp.where(z < 0, large, small), log_product
+
+
+@split_unit.defjvp
+def _split_unit_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+    below, above, _ = parts = split_unit(*primals)
+    change = below * above * tangents[0]
+    return parts, (change, -change, (above - below) * tangents[0])
 
 
 def largest() -> float:

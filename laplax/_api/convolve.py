@@ -5,16 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
 from laplax._api.densities import Blame, Request, build_density, clean_points, describe_node
-from laplax._api.failure import describe_search, raise_on_failure
+from laplax._api.failure import raise_on_failure
 from laplax._core.convolution import SumSlices, locate
 from laplax._core.curve import Curve, first_failure
-from laplax._core.integrand import Model, Peak
+from laplax._core.integrand import Model
 from laplax._core.newton import Newton
 from laplax._core.rule import Rule
 from laplax._hessians.base import Structure
@@ -73,13 +72,13 @@ def convolve(
     rule = choose_rule(rule, 1, has_factor=False)
     request = Request(bool(normalize), "z", "logf(y) + logg(z - y)", throw is not False)
     at = clean_points(at, normalize)
-    density, blame, peaks = _convolve(models, starts, at, rule, check_solver(solver), request)
+    density, blame, statuses = _convolve(models, starts, at, rule, check_solver(solver), request)
 
     def describe(status: Status) -> str:
-        for model, peak, name in zip(models, peaks, _NAMES, strict=True):
-            if status == peak.status and status in (Status.NON_FINITE_START, Status.NO_MAXIMUM):
-                return describe_search(status, peak, model.space, name)
-        return describe_node(status, blame, request, lambda _: "y")
+        for summand_status, name in zip(statuses, _NAMES, strict=True):
+            if summand_status != Status.OK:
+                return status.explain(name)
+        return describe_node(status, blame, request, "y")
 
     raise_on_failure(density.code, throw, describe)
     return density
@@ -93,14 +92,12 @@ def _convolve(
     rule: Rule,
     solver: Newton,
     request: Request,
-) -> tuple[Density, Blame, tuple[Peak, ...]]:
-    located = [locate(m.prepared(), x0, solver) for m, x0 in zip(models, starts, strict=True)]
-    (first, second), peaks = zip(*located, strict=True)
+) -> tuple[Density, Blame, tuple[Array, ...]]:
+    located = [locate(model.prepared(), x0) for model, x0 in zip(models, starts, strict=True)]
+    (first, second), statuses = zip(*located, strict=True)
     slices = SumSlices(first, second, models[0].hessian)
-    statuses = jnp.stack([peak.status for peak in peaks])
-    serious = (statuses == Status.NON_FINITE_START) | (statuses == Status.NO_MAXIMUM)
     curve = Curve(slices, slices.anchor(), rule, solver)
-    return *build_density(curve, at, request, first_failure(statuses * serious)), peaks
+    return *build_density(curve, at, request, first_failure(*statuses)), statuses
 
 
 def _pair(value: Any, name: str) -> tuple[Any, ...]:

@@ -1,6 +1,5 @@
 """From a curve to a `Density`: the part that `marginal` and `convolve` share."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +11,7 @@ from laplax._core.curve import Curve, first_failure
 from laplax._core.derivatives import nan_unless
 from laplax._core.distribution import normalise
 from laplax._core.points import solve_at
-from laplax._core.table import End, differentiable_values, tabulate
+from laplax._core.table import differentiable_values, tabulate
 from laplax._results.base import as_floats
 from laplax._results.density import Density, Normalised
 from laplax._status import Status
@@ -31,7 +30,7 @@ class Blame(NamedTuple):
     """The first failed node."""
 
     point: Array
-    suspect: Array
+    z: Array  # where its search stopped
     is_own_node: Array
 
 
@@ -48,7 +47,7 @@ def build_density(
     # Only a start that is not finite is fatal: the nodes can do without a joint mode.
     fatal = search_status == Status.NON_FINITE_START
     status = jnp.where(fatal, search_status, Status.OK).astype(jnp.int32)
-    blame = Blame(jnp.array(jnp.nan), jnp.int32(0), jnp.array(False))
+    blame = Blame(jnp.array(jnp.nan), curve.anchor.z, jnp.array(False))
     table = normalised = log_values = at_status = None
 
     if request.normalize:
@@ -59,17 +58,15 @@ def build_density(
         ).log_mass
         ok = status == Status.OK
         normalised = Normalised(curve, table, nan_unless(ok, log_mass), ok)
-        ends = table.ends
-        point = jnp.where(ends.state[side] == End.BLOCKED, ends.failed_at[side], jnp.nan)
-        blame = Blame(point, ends.suspect[side], ~ok)
+        edge = curve.slices.support.forward(table.to_t(table.span))[0]
+        point = jax.lax.stop_gradient(jnp.where(table.ends.blocked, edge, jnp.nan))
+        blame = Blame(point[side], table.ends.z[side], ~ok)
         status = jnp.where(ok, status, first_failure(search_status, status))
 
     if at is not None and at.size:
-        log_values, at_status, suspects = solve_at(curve, at.ravel(), table)
+        log_values, at_status, modes = solve_at(curve, at.ravel(), table)
         first = jnp.argmax(at_status != Status.OK)
-        at_blame = Blame(
-            jax.lax.stop_gradient(at).ravel()[first], suspects[first], jnp.array(False)
-        )
+        at_blame = Blame(jax.lax.stop_gradient(at).ravel()[first], modes[first], jnp.array(False))
         blame = select(status == Status.OK, at_blame, blame)
         status = first_failure(status, at_status[first])
         log_values = nan_unless(~fatal, log_values).reshape(at.shape)
@@ -81,10 +78,8 @@ def build_density(
     return Density(at, log_values, at_status, curve.rule, status, *labels, normalised), blame
 
 
-def describe_node(
-    status: Status, blame: Blame, request: Request, name_coordinate: Callable[[int], str]
-) -> str:
-    explanation = status.explain(request.function_name, name_coordinate(int(blame.suspect)))
+def describe_node(status: Status, blame: Blame, request: Request, parameter: str) -> str:
+    explanation = status.explain(request.function_name, parameter)
     point = float(blame.point)
     if point != point:
         if blame.is_own_node:

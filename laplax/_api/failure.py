@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from laplax._core.integrand import Peak
+from laplax._core.integrand import Integrand, Model, Peak
+from laplax._core.newton import damped_factor
 from laplax._core.precision import by_precision
-from laplax._core.space import Space
 from laplax._results.base import concrete
 from laplax._status import LaplaxError, Status
 
@@ -26,15 +28,15 @@ def raise_on_failure(code: Any, throw: bool | None, describe: Callable[[Status],
         raise LaplaxError(describe(status) + _precision_hint(status), status)
 
 
-def describe_search(status: Status, peak: Peak, space: Space, function: str = "logp") -> str:
+def describe_search(status: Status, peak: Peak, model: Model) -> str:
     """The cause and remedy, with where the search ended."""
-    peak, space = jax.lax.stop_gradient((peak, space))
-    suspect = int(peak.suspect)
-    message = status.explain(function, space.coordinate_name(suspect))
+    peak, model = jax.lax.stop_gradient((peak, model))
     if status == Status.NON_FINITE_START:
-        return f"{message}\nThe value there is {float(peak.value):.6g}."
+        return f"{status.explain()}\nThe value there is {float(peak.value):.6g}."
     if status != peak.status:
-        return message
+        return status.explain()
+    space = model.space
+    message = status.explain(parameter=name_suspects(status, model, peak.z, space.coordinate_name))
     x = space.constrain(peak.z)[0]
     with np.printoptions(precision=4, threshold=12):
         where = ", ".join(
@@ -42,6 +44,36 @@ def describe_search(status: Status, peak: Peak, space: Space, function: str = "l
             for name, leaf in zip(space.leaf_names(), jax.tree.leaves(x), strict=True)
         )
     return f"{message}\nThe search ended at {where}."
+
+
+def name_suspects(
+    status: Status, integrand: Integrand, z: Array, name: Callable[[int], str]
+) -> str:
+    """The parameters to blame for a search that stopped at z."""
+    if z.size < 2:
+        return name(0)
+    flat, step, gain = map(np.nan_to_num, _evidence(integrand, z))
+    if status == Status.NOT_POSITIVE_DEFINITE:
+        weights = flat
+    elif status == Status.NO_MAXIMUM:
+        weights = step if step.any() else np.abs(z)  # the slope may have underflowed
+    else:
+        weights = gain
+    names = list(dict.fromkeys(name(int(i)) for i in np.flatnonzero(weights >= weights.max() / 5)))
+    return " and ".join(names) if len(names) <= 4 else f"{names[0]} and {len(names) - 1} others"
+
+
+@jax.jit
+def _evidence(integrand: Integrand, z: Array) -> tuple[Array, Array, Array]:
+    """Each coordinate's part in the flattest direction, in the next step, and in its gain."""
+    _, gradient, matrix = integrand.structure.evaluate(integrand, z)
+    factor, _ = damped_factor(integrand.structure, z, gradient, matrix)
+    diagonal, step = integrand.structure.diagonal(matrix), factor.solve(gradient)
+    weakest = factor.colour(jax.nn.one_hot(jnp.argmin(factor.pivots), z.size, dtype=z.dtype))
+    # With no weak pivot it is a flat top, down which the search was still creeping.
+    flat = jnp.where(jnp.min(factor.pivots) < 1e-2, weakest * jnp.sqrt(diagonal), step)
+    flat = jnp.where(jnp.all(diagonal > 0), flat, ~(diagonal > 0))
+    return jnp.abs(flat), jnp.abs(step), jnp.abs(gradient * step)
 
 
 def _precision_hint(status: Status) -> str:

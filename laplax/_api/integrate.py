@@ -52,9 +52,7 @@ def integrate(
     model, x0 = build_model(logp, x0, factor, args, support, hessian)
     rule = choose_rule(rule, model.space.size, factor is not None)
     estimate, peak = _integrate(model, x0, rule, check_solver(solver))
-    raise_on_failure(
-        estimate.code, throw, lambda status: describe_search(status, peak, model.space)
-    )
+    raise_on_failure(estimate.code, throw, lambda status: describe_search(status, peak, model))
     return estimate
 
 

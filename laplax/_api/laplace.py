@@ -59,9 +59,7 @@ def laplace(
     """
     model, x0 = build_model(logp, x0, factor, args, support, hessian)
     gaussian, peak = _fit(model, x0, check_solver(solver))
-    raise_on_failure(
-        gaussian.code, throw, lambda status: describe_search(status, peak, model.space)
-    )
+    raise_on_failure(gaussian.code, throw, lambda status: describe_search(status, peak, model))
     return gaussian
 
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver, child_names
 from laplax._api.densities import Blame, Request, build_density, clean_points, describe_node
-from laplax._api.failure import describe_search, raise_on_failure
+from laplax._api.failure import describe_search, name_suspects, raise_on_failure
 from laplax._core.curve import Curve
 from laplax._core.integrand import Model, Peak
 from laplax._core.marginal import CoordinateSlices
@@ -80,13 +80,16 @@ def marginal(
     )
 
     def describe(status: Status) -> str:
-        space, kept, _ = model.space.isolate(leaf, entry)
+        slices = jax.lax.stop_gradient(_slices(model, leaf, entry))
         if status == joint.status:
-            return describe_search(status, joint, space)
-        last = space.size - 1
-        return describe_node(
-            status, blame, request, lambda i: space.coordinate_name(min(i + (i >= kept), last))
-        )
+            return describe_search(status, joint, slices.model)
+
+        def name_other(i: int) -> str:
+            space, kept = slices.model.space, slices.coordinate
+            return space.coordinate_name(min(i + (i >= kept), space.size - 1))
+
+        suspects = name_suspects(status, slices.integrand(blame.point), blame.z, name_other)
+        return describe_node(status, blame, request, suspects)
 
     raise_on_failure(density.code, throw, describe)
     return density
@@ -103,13 +106,16 @@ def _marginal(
     leaf: int,
     entry: int,
 ) -> tuple[Density, Blame, Peak]:
-    space, coordinate, interval = model.space.isolate(leaf, entry)
-    model = dataclasses.replace(model.prepared(), space=space)
-    start = space.unconstrain(x0)
-    joint, factor = solver.solve(model, start)
-    slices = CoordinateSlices(model, coordinate, interval)
+    slices = _slices(model.prepared(), leaf, entry)
+    start = slices.model.space.unconstrain(x0)
+    joint, factor = solver.solve(slices.model, start)
     curve = Curve(slices, slices.anchor(start, joint, factor), rule, solver)
     return *build_density(curve, at, request, joint.status), joint
+
+
+def _slices(model: Model, leaf: int, entry: int) -> CoordinateSlices:
+    space, coordinate, interval = model.space.isolate(leaf, entry)
+    return CoordinateSlices(dataclasses.replace(model, space=space), coordinate, interval)
 
 
 def _find_entry(of: Any, x0: Any) -> tuple[int, int]:

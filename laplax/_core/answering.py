@@ -41,9 +41,8 @@ def _answer(
     fixed, fixed_distribution = jax.lax.stop_gradient((query, distribution))
     short = fixed.short(fixed_distribution) & ~excused & ok
     sides = short.reshape(-1, 2).any(0)
-    cause = jnp.where(state == End.BLOCKED, table.ends.cause, Status.DIVERGENT)
     value = nan_unless(ok & ~short.any(-1), query.answer(distribution))
-    return value, jnp.where(sides, cause, Status.OK), sides & (state == End.OPEN)
+    return value, jnp.where(sides, table.ends.cause, Status.OK), sides & (state == End.OPEN)
 
 
 @jax.jit

@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -40,15 +41,15 @@ def apply(matrix: np.ndarray, values: Array, axis: int = 0) -> Array:
 
 
 def evaluate(coefficients: Array, x: Array, panel: Array) -> Array:
-    """Clenshaw's recurrence on coefficients of shape (count, panels, ...), a panel for each x."""
+    """Clenshaw's recurrence on coefficients of shape (panels, count, ...), a panel for each x."""
+
+    rows = coefficients.at[panel].get(mode="clip", wrap_negative_indices=False)
 
     def term(k: int) -> Array:
-        if coefficients.shape[1] == 1:
-            return coefficients[k, 0]
-        return coefficients[k].at[panel].get(mode="clip", wrap_negative_indices=False)
+        return jax.lax.index_in_dim(rows, k, panel.ndim, keepdims=False)
 
     last, before = term(-1), jnp.zeros(())
-    for k in range(len(coefficients) - 2, 0, -1):
+    for k in range(coefficients.shape[1] - 2, 0, -1):
         last, before = term(k) + 2 * x * last - before, last
     return term(0) + x * last - before
 

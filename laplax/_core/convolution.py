@@ -1,24 +1,24 @@
 """The slices of a sum of two independent variables: every way to split a total between them."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from laplax._batching import map_in_chunks
 from laplax._core.curve import Anchor, Slices
-from laplax._core.integrand import Integrand, Model, Peak
-from laplax._core.newton import Newton
+from laplax._core.integrand import Integrand, Model
+from laplax._core.precision import epsilon
 from laplax._core.program import Program
 from laplax._hessians.base import Structure
 from laplax._pytree import pytree
 from laplax._status import Status
 from laplax._supports import Interval, split_unit, unit_limits
 
-# Without x0, a summand starts at the highest of these unconstrained values.
-_STARTS = np.array([0.0, *(sign * 10.0**k for k in (0, -0.3, -2, 1, 2, 4, 6) for sign in (1, -1))])
+_ZOOM_POINTS = 129
 
 
 @pytree
@@ -29,23 +29,59 @@ class Summand:
     sd: Array
 
 
-def locate(model: Model, x0: Array | None, solver: Newton) -> tuple[Summand, Peak]:
-    """Find roughly where a summand has its mass. A kink or a flat top will do."""
+def locate(model: Model, x0: Array | None) -> tuple[Summand, Array]:
+    """Find roughly where a summand has its mass, and a status.
+
+    A grid zooms in on the highest point until it resolves the top half nat. Unlike Newton's
+    method this needs no start, and a kink or a flat top does not trouble it.
+    """
     (support,) = model.space.supports
     assert isinstance(support, Interval)
-    start = _highest(model, _STARTS) if x0 is None else model.space.unconstrain(x0)
-    peak, _ = solver.solve(model, start)
-    # An improper summand can still have a proper convolution.
-    usable = (peak.status != Status.NO_MAXIMUM) & (peak.status != Status.NO_CONVERGENCE)
-    mode, log_slope = support.forward(jnp.where(usable, peak.z, start)[0])
-    sd = jnp.exp(log_slope - jnp.where(usable, peak.log_det, 0) / 2)
-    return Summand(model.logp, support, *jax.lax.stop_gradient((mode, sd))), peak
+    fixed = jax.lax.stop_gradient(model)
+    index = np.arange(_ZOOM_POINTS)
+
+    def zoom(state: _Zoom) -> _Zoom:
+        values = map_in_chunks(lambda z: fixed(z[None]), fixed.footprint, state.grid)
+        values = jnp.where(jnp.isfinite(values), values, -jnp.inf)
+        best, high = jnp.argmax(values), jnp.max(values)
+        low = values < high - 0.5 - 4 * epsilon() * jnp.abs(high)
+        left = jnp.max(jnp.where(low & (index < best), index, 0))
+        right = jnp.min(jnp.where(low & (index > best), index, index[-1]))
+        lower, centre, upper = state.grid[jnp.stack([left, best, right])]
+        # The best point stays on the grid, in case the peak is narrower than its spacing.
+        steps = np.linspace(-1, 1, _ZOOM_POINTS)
+        grid = centre + steps * jnp.where(steps < 0, centre - lower, upper - centre)
+        finished = ((right - left > 32) & (state.rounds > 0)) | (high == -jnp.inf)
+        return _Zoom(grid, high, state.rounds + 1, finished)
+
+    start = jax.lax.stop_gradient(0.0 if x0 is None else model.space.unconstrain(x0)[0])
+    wide = np.sinh(np.linspace(-1, 1, _ZOOM_POINTS) * 20) / 100
+    grid = jnp.clip(start + wide * (1 + jnp.abs(start)), *fixed.limits())
+    end = jax.lax.while_loop(
+        lambda state: ~state.finished & (state.rounds < 24),
+        zoom,
+        _Zoom(grid, jnp.zeros(()), jnp.int32(0), jnp.array(False)),
+    )
+    centre = end.grid[_ZOOM_POINTS // 2]
+    # A summand that never falls may still have a proper convolution.
+    runs_off = (end.grid[0] <= grid[0]) | (end.grid[-1] >= grid[-1])
+    mode, log_slope = support.forward(jnp.where(runs_off, start, centre))
+    sd = jnp.exp(log_slope) * jnp.where(runs_off, 1, (end.grid[-1] - end.grid[0]) / 2)
+    status = jnp.where(end.height == -jnp.inf, Status.NON_FINITE_START, Status.OK)
+    return Summand(model.logp, support, *jax.lax.stop_gradient((mode, sd))), status
 
 
-def _highest(integrand: Integrand, candidates: Any) -> Array:
+class _Zoom(NamedTuple):
+    grid: Array
+    height: Array
+    rounds: Array
+    finished: Array
+
+
+def _highest(integrand: Integrand, candidates: Array) -> Array:
     values = jax.vmap(lambda z: integrand(z[None]))(candidates)
     best = jnp.argmax(jnp.where(jnp.isfinite(values), values, -jnp.inf))
-    return jnp.asarray(candidates)[best, None]
+    return candidates[best, None]
 
 
 def _tighter(choose: Any, own: Any, total: Array, opposite: Any) -> Any:

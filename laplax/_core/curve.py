@@ -1,7 +1,7 @@
 """A log density of one variable, each of whose values is an integral over the others."""
 
 import abc
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -79,18 +79,30 @@ class Curve:
         integrand = self._example
         return integrand.structure.footprint(self.size, integrand.footprint)
 
-    def search(self, points: Array, hints: Array, fallback: Array) -> Peak:
-        def at(point: Array, hint: Array) -> Peak:
+    def search(self, points: Array, hints: Array, fallback: Array, exact: Any = False) -> Peak:
+        def at(point: Array, hint: Array, exact: Array) -> Peak:
             start = self.slices.start(point, hint)
-            return self.solver.solve_node(self.slices.integrand(point), start, fallback)
+            exact &= self.slices.follows_path
+            return self.solver.solve_node(self.slices.integrand(point), start, fallback, exact)
 
-        return map_in_chunks(at, self.footprint, points, hints)
+        exact = jnp.broadcast_to(exact, points.shape)
+        return map_in_chunks(at, self.footprint, points, hints, exact)
 
     def confirm(self, points: Array, predictions: Array) -> Peak:
         def at(point: Array, z: Array) -> Peak:
             return self.solver.confirm(self.slices.integrand(point), z)
 
         return map_in_chunks(at, self.footprint, points, predictions)
+
+    def integrate_again(self, points: Array, modes: Array) -> Array:
+        """The log values at points whose modes are known. Only differentiation needs this."""
+        fixed = jax.lax.stop_gradient(self)
+        peaks = fixed.confirm(jax.lax.stop_gradient(points), modes) if self.size else None
+        zeros = jnp.zeros(points.shape)
+        value, log_det = (zeros, zeros) if peaks is None else (peaks.value, peaks.log_det)
+        return self.integrate(
+            points, Peak(modes, value, log_det, zeros.astype(jnp.int32))
+        ).log_value
 
     def integrate(self, points: Array, peaks: Peak) -> Integral:
         def at(point: Array, peak: Peak) -> Integral:
@@ -104,7 +116,5 @@ class Curve:
         return map_in_chunks(at, footprint, points, jax.lax.stop_gradient(peaks))
 
 
-def first_failure(*statuses: Array) -> Array:
-    """The first status that is not OK, among scalars and vectors of them."""
-    joined = jnp.concatenate([jnp.ravel(status) for status in statuses])
-    return joined[jnp.argmax(joined != Status.OK)].astype(jnp.int32)
+def first_failure(first: Array, second: Array) -> Array:
+    return jnp.where(first == Status.OK, second, first).astype(jnp.int32)

@@ -27,7 +27,7 @@ class Distribution:
     table: Table
     support: Interval
     log_mass: Array
-    coefficients: Array  # (NODES, PANELS), of the normalised log density of t
+    coefficients: Array  # (PANELS, NODES), of the normalised log density of t
     grid_masses: Array  # (PANELS, Gauss nodes)
     end_log_densities: Array
 
@@ -104,7 +104,7 @@ class Distribution:
         sign = 1.0 - 2 * side
         cumulative = self._outside_masses()[side]
         passed = jnp.sum(sign * cumulative[1:] < sign * mass)
-        panel = jnp.minimum(passed, self.table.count - 1)
+        panel = jnp.minimum(passed, self.table.used - 1)
         lower, upper_edge = self.table.edges[panel], self.table.edges[panel + 1]
         fall = self.log_tails[side] - jnp.log(mass)
         in_tail = fall > 0
@@ -122,11 +122,11 @@ class Distribution:
 
 def _log_extents(table: Table) -> Array:
     """An end that was still rising when it closed has failed, and has no tail to add."""
-    return jnp.where(table.ends.log_extent == jnp.inf, 0, table.ends.log_extent)
+    return -jnp.log(jnp.where(table.ends.decay > 0, table.ends.decay, 1))
 
 
 def normalise(table: Table, support: Interval, log_values: Array) -> Distribution:
-    used = (jnp.arange(PANELS) < table.count)[:, None]
+    used = (jnp.arange(PANELS) < table.used)[:, None]
     # Centred on each panel, so that rounding in the transform stays small.
     level = jax.lax.stop_gradient(log_values[:, :1])
     coefficients = chebyshev.apply(chebyshev.to_coefficients(NODES), log_values - level, axis=1)
@@ -137,12 +137,12 @@ def normalise(table: Table, support: Interval, log_values: Array) -> Distributio
     weights = table.stretch(chebyshev.place(lower, upper, GAUSS_NODES)) * GAUSS_WEIGHTS
     densities = jnp.exp(chebyshev.apply(_TO_GAUSS_NODES, coefficients, axis=1))
     masses = densities * weights * (upper - lower)[:, None] / 2
-    ends = jnp.stack([log_values[0, 0], log_values[table.count - 1, -1]]) - table.top
+    ends = table.at_ends(log_values) - table.top
     total = jnp.sum(masses) + jnp.sum(jnp.exp(ends + _log_extents(table)))
     log_total = jnp.log(total)
     coefficients -= log_total * (np.arange(NODES) == 0)
     return Distribution(
-        table, support, table.top + log_total, coefficients.T, masses / total, ends - log_total
+        table, support, table.top + log_total, coefficients, masses / total, ends - log_total
     )
 
 

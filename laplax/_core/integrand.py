@@ -91,9 +91,8 @@ class Peak(NamedTuple):
 
     z: Array
     value: Array
-    log_det: Array  # of the Hessian; after a failure, of a guess at the local curvature
+    log_det: Array  # of the Hessian
     status: Array
-    suspect: Array  # the coordinate to blame for a failure
 
     def status_given(self, log_value: Array) -> Array:
         """The status of a formula at this peak: at a sound mode only the factor can spoil it."""

@@ -17,7 +17,7 @@ from laplax._batching import select
 from laplax._core.integrand import Integrand, Peak
 from laplax._core.lbfgs import approach
 from laplax._core.precision import by_precision, epsilon
-from laplax._hessians.base import Factor
+from laplax._hessians.base import Factor, Structure
 from laplax._status import Status
 
 _RUNNING = -1
@@ -66,15 +66,19 @@ class Newton:
         if steps:
             start = approach(integrand, start, steps)
         tolerance = self.tolerance or by_precision(1e-10, 1e-5)
-        return _search(integrand, start, start, tolerance, self.max_steps, reuse=False)
+        return _search(integrand, _first_state(integrand, start, start), tolerance, self.max_steps)
 
-    def solve_node(self, integrand: Integrand, start: Array, fallback: Array) -> Peak:
-        """The mode near a predicted start. Retreats to `fallback` if that is out of bounds."""
+    def solve_node(self, integrand: Integrand, start: Array, fallback: Array, exact: Array) -> Peak:
+        """The mode near a predicted start. Retreats to `fallback` if that is out of bounds.
+
+        An `exact` start lies between strict maxima, so one Hessian is enough to confirm it.
+        """
         integrand, start, fallback = jax.lax.stop_gradient((integrand, start, fallback))
         if start.size == 0:
             return _point_mass(integrand, start)
+        state = _first_state(integrand, start, fallback)
         tolerance, reuse = self.node_tolerance(start.size), start.size >= _REUSE_FROM_SIZE
-        return _search(integrand, start, fallback, tolerance, self.max_steps, reuse)[0]
+        return _search(integrand, state, tolerance, self.max_steps, reuse, exact)[0]
 
     def confirm(self, integrand: Integrand, z: Array) -> Peak:
         """Check a predicted mode with one exact Hessian. A near miss takes one step."""
@@ -85,7 +89,7 @@ class Newton:
         near = _is_definite(factor) & (decrement < 1) & jnp.isfinite(value + factor.log_det)
         hit = near & (decrement < self.node_tolerance(z.size) ** 2)
         status = jnp.where(hit, Status.OK, Status.NO_CONVERGENCE).astype(jnp.int32)
-        return Peak(jnp.where(near, z + step, z), value, factor.log_det, status, jnp.int32(0))
+        return Peak(jnp.where(near, z + step, z), value, factor.log_det, status)
 
 
 class _Point(NamedTuple):
@@ -97,8 +101,6 @@ class _Point(NamedTuple):
     definite: Array
     step: Array
     decrement: Array  # gradient · step: the squared distance to the mode, in sd
-    slack: Array  # how well each coordinate is determined; the least is blamed
-    rough_log_det: Array
 
 
 class _State(NamedTuple):
@@ -106,7 +108,7 @@ class _State(NamedTuple):
     trial: Array
     length: Array  # of the trial step, as a multiple of the Newton step
     fresh: Array  # the trial is a start or a kick, so it need not be higher
-    moved: Array  # the last step that was taken
+    distance: Array  # of the last step that was taken
     evaluations: Array
     runs: Array  # steps in a row that did not shrink
     unsettled: Array
@@ -122,13 +124,13 @@ def _is_definite(factor: Factor) -> Array:
 def _point_mass(integrand: Integrand, z: Array) -> Peak:
     value = integrand(z)
     status = jnp.where(jnp.isfinite(value), Status.OK, Status.NON_FINITE_START)
-    return Peak(z, value, jnp.zeros(()), status.astype(jnp.int32), jnp.int32(0))
+    return Peak(z, value, jnp.zeros(()), status.astype(jnp.int32))
 
 
-def _examine(integrand: Integrand, z: Array) -> tuple[_Point, Array]:
-    """The point and its gradient. Damping steers the step, and clears `definite`."""
-    structure = integrand.structure
-    value, gradient, matrix = structure.evaluate(integrand, z)
+def damped_factor(
+    structure: Structure, z: Array, gradient: Array, matrix: Any
+) -> tuple[Factor, Array]:
+    """A positive definite factor to steer by, and whether it is the Hessian's own."""
     matrix = jax.tree.map(lambda part: jnp.where(jnp.isfinite(part), part, 0), matrix)
     diagonal = structure.diagonal(matrix)
     # Where logp is linear, this keeps the step finite.
@@ -139,28 +141,26 @@ def _examine(integrand: Integrand, z: Array) -> tuple[_Point, Array]:
     def damped(damping: Any) -> Factor:
         return structure.factorise(structure.with_diagonal(matrix, curvature * (1 + damping)))
 
-    def increase(state: tuple[Array, Factor, Array]) -> tuple[Array, Factor, Array]:
-        tries, _, pivots = state
-        factor = damped(jnp.where(tries > 0, by_precision(1e-7, 1e-4) * 10.0**tries, 0))
-        return tries + 1, factor, jnp.where(tries > 0, pivots, factor.pivots)
+    def increase(state: tuple[Array, Factor]) -> tuple[Array, Factor]:
+        damping, _ = state
+        return jnp.maximum(10 * damping, least), damped(damping)
 
+    least, curved = by_precision(1e-6, 1e-3), jnp.all(curvature == diagonal)
     if z.size == 1:
-        tries, factor, pivots = jnp.ones(()), damped(0), jnp.ones(1)
-    else:
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(damped, 0.0))
-        tries, factor, pivots = jax.lax.while_loop(
-            lambda state: ~_is_definite(state[1]) & (state[0] < 36),
-            increase,
-            (jnp.zeros(()), blank, blank.pivots),
-        )
-    curved = curvature == diagonal
-    definite = (tries == 1) & jnp.all(curved)
-    slack = jnp.where(curved, jnp.where(jnp.isnan(pivots), factor.pivots, pivots), -jnp.inf)
+        return damped(0), curved
+    next_damping, factor = jax.lax.while_loop(
+        lambda state: ~_is_definite(state[1]) & (state[0] < 1e30),
+        increase,
+        (jnp.zeros(()), structure.blank_factor(z.size)),
+    )
+    return factor, curved & (next_damping <= least)
+
+
+def _examine(integrand: Integrand, z: Array) -> tuple[_Point, Array]:
+    value, gradient, matrix = integrand.structure.evaluate(integrand, z)
+    factor, definite = damped_factor(integrand.structure, z, gradient, matrix)
     step = factor.solve(gradient)
-    rough = jnp.maximum(jnp.abs(diagonal), gradient**2)
-    rough = jnp.sum(jnp.log(jnp.where((rough > 0) & jnp.isfinite(rough), rough, 1)))
-    decrement = jnp.sum(gradient * step)
-    return _Point(z, value, factor, definite, step, decrement, slack, rough), gradient
+    return _Point(z, value, factor, definite, step, jnp.sum(gradient * step)), gradient
 
 
 def _reuse_factor(integrand: Integrand, state: _State, tolerance: float) -> Array:
@@ -202,31 +202,30 @@ def _failure(state: _State, otherwise: Any) -> Array:
     return jnp.where(state.runs >= _RUNAWAY_STEPS, Status.NO_MAXIMUM, otherwise)
 
 
-def _move(state: _State, new: _Point, slope: Array, tolerance: float) -> _State:
+def _move(state: _State, new: _Point, slope: Array, tolerance: float, exact: Any) -> _State:
     """Accept the trial, decide whether the search is over, and propose the next one."""
     old = state.point
-    moved = jnp.where(state.fresh, 0, new.z - old.z)
-    distance, before = jnp.max(jnp.abs(moved)), jnp.max(jnp.abs(state.moved))
-    runs = jnp.where(
-        distance > 0, jnp.where(distance > 0.9 * before, state.runs + 1, 0), state.runs
-    )
-    state = state._replace(runs=runs, moved=jnp.where(distance > 0, moved, state.moved))
+    distance = jnp.where(state.fresh, 0, jnp.max(jnp.abs(new.z - old.z)))
+    runs = jnp.where(distance > 0.9 * state.distance, state.runs + 1, 0)
+    runs, distance = select(distance > 0, (runs, distance), (state.runs, state.distance))
+    state = state._replace(runs=runs, distance=distance)
 
     # A slope also fades on a flat top, or as the mode runs off. Then the curvature fades too.
-    settled = ~state.fresh & (jnp.abs(new.factor.log_det - old.factor.log_det) < 0.01)
+    drift = jnp.where(state.fresh, 0, new.factor.log_det - old.factor.log_det)
+    settled = jnp.where(state.fresh, exact & (state.evaluations == 0), jnp.abs(drift) < 0.01)
     level = new.decrement < _noise_floor()
-    stagnant = level & (new.decrement > old.decrement / 4)
-    converged = new.definite & settled & ((new.decrement < tolerance**2) | stagnant)
+    stagnant = level & ~state.fresh & (new.decrement > old.decrement / 4)
+    # Near a pole of Laplace's formula, the determinant is far more sensitive than the mode.
+    close = new.decrement < tolerance**2
+    close &= drift**2 * new.decrement <= 100 * tolerance**2 * old.decrement
+    converged = new.definite & settled & (close | stagnant)
     unsettled = state.unsettled + (level & ~settled)
     stationary = level & ~new.definite
     kick = stationary & (state.kicks < _MAX_KICKS) & (runs < _RUNAWAY_STEPS)
     flat = (stationary & ~kick) | (unsettled > _PATIENCE)
-    escaped = jnp.maximum(jnp.max(jnp.abs(moved)), new.value) > by_precision(1e60, 1e18)
-    status = jnp.select(
-        [converged, escaped, flat],
-        [Status.OK, Status.NO_MAXIMUM, _failure(state, Status.NOT_POSITIVE_DEFINITE)],
-        _RUNNING,
-    )
+    escaped = jnp.maximum(distance, new.value) > by_precision(1e60, 1e18)
+    status = jnp.where(flat, _failure(state, Status.NOT_POSITIVE_DEFINITE), _RUNNING)
+    status = jnp.where(converged, Status.OK, jnp.where(escaped, Status.NO_MAXIMUM, status))
 
     # Lengthen steps that leave much of the slope, as on an exponential wall. After a step that
     # had to be shortened, trust the next for only a few times as many nats.
@@ -238,9 +237,9 @@ def _move(state: _State, new: _Point, slope: Array, tolerance: float) -> _State:
         jnp.where(far, 2 * state.length, 1),
     )
     length = jnp.where(state.fresh | level, 1, length)
-    step = jnp.where(kick, new.factor.colour(0.3 * _nudge(new.z.size)), length * new.step)
-    # A nearly singular damped factor would throw a kick too far.
-    step *= jnp.where(kick, jnp.sqrt(jnp.min(new.factor.pivots)), 1)
+    # The pivots keep a nearly singular factor from throwing the kick too far.
+    aside = new.factor.colour(0.3 * _nudge(new.z.size) * jnp.sqrt(new.factor.pivots))
+    step = jnp.where(kick, aside, length * new.step)
     return state._replace(
         point=new,
         trial=new.z + step,
@@ -270,7 +269,6 @@ def _shorten(state: _State, new: _Point) -> _State:
     rounded = epsilon() * jnp.abs(old.value) > 1e-3 * old.decrement
     cause = jnp.where(rounded, Status.ROUNDING, Status.NOT_SMOOTH)
     status = jnp.where(stalled, _failure(state, cause), _RUNNING)
-    status = jnp.where(new.value == jnp.inf, _failure(state, status), status)
     return state._replace(trial=trial, length=length, status=status)
 
 
@@ -291,8 +289,20 @@ def _restart(state: _State, new: _Point) -> _State:
     )
 
 
+def _first_state(integrand: Integrand, start: Array, fallback: Array) -> _State:
+    zero, no, none = jnp.zeros(()), jnp.array(False), jnp.int32(0)
+    factor = integrand.structure.blank_factor(start.size)
+    point = _Point(fallback, zero, factor, no, jnp.zeros_like(start), zero)
+    return _State(point, start, zero + 1, ~no, zero, none, none, none, none, none + _RUNNING)
+
+
 def _search(
-    integrand: Integrand, start: Array, fallback: Array, tolerance: float, steps: int, reuse: bool
+    integrand: Integrand,
+    first: _State,
+    tolerance: float,
+    steps: int,
+    reuse: bool = False,
+    exact: Array | bool = False,
 ) -> tuple[Peak, Factor]:
     def advance(state: _State) -> _State:
         trial = _reuse_factor(integrand, state, tolerance) if reuse else state.trial
@@ -301,32 +311,16 @@ def _search(
         accepted = jnp.isfinite(new.value) & jnp.isfinite(new.decrement)
         accepted &= state.fresh | _is_higher(state, new, slope)
         rejected = select(state.fresh, _restart(state, new), _shorten(state, new))
-        state = select(accepted, _move(state, new, slope, tolerance), rejected)
+        state = select(accepted, _move(state, new, slope, tolerance, exact), rejected)
         return state._replace(
             evaluations=state.evaluations + 1, status=state.status.astype(jnp.int32)
         )
 
-    structure, zero, no = integrand.structure, jnp.zeros(()), jnp.array(False)
-    factor = jax.eval_shape(lambda: structure.factorise(structure.evaluate(integrand, start)[2]))
-    zeros, count = jnp.zeros_like(start), jnp.int32(0)
-    point = _Point(
-        fallback, zero, jax.tree.map(jnp.zeros_like, factor), no, zeros, zero, zeros, zero
-    )
-    first = _State(point, start, zero + 1, ~no, zeros, count, count, count, count, count + _RUNNING)
     end = jax.lax.while_loop(
         lambda state: (state.status == _RUNNING) & (state.evaluations < steps), advance, first
     )
 
     point = end.point
     status = jnp.where(end.status == _RUNNING, _failure(end, Status.NO_CONVERGENCE), end.status)
-    ok, flat = status == Status.OK, status == Status.NOT_POSITIVE_DEFINITE
-    blame = jnp.where(status == Status.NO_MAXIMUM, end.moved, point.step)
-    blame = jnp.where(flat & ~point.definite, -point.slack, jnp.abs(blame))
-    peak = Peak(
-        jnp.where(ok, point.z + point.step, point.z),  # the last step is free
-        point.value,
-        jnp.where(ok, point.factor.log_det, point.rough_log_det),
-        status.astype(jnp.int32),
-        jnp.argmax(blame).astype(jnp.int32),
-    )
-    return peak, point.factor
+    z = jnp.where(status == Status.OK, point.z + point.step, point.z)  # the last step is free
+    return Peak(z, point.value, point.factor.log_det, status.astype(jnp.int32)), point.factor

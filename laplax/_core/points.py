@@ -6,21 +6,23 @@ prediction, and only the points that it misses get a search of their own.
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from laplax._batching import chunk_size, when_needed
+from laplax._batching import chunk_size
 from laplax._core import chebyshev
 from laplax._core.curve import Curve
-from laplax._core.derivatives import nan_unless
+from laplax._core.derivatives import nan_unless, with_derivatives
 from laplax._core.integrand import Peak
 from laplax._core.table import Table
 from laplax._status import Status
 
-_FEW_POINTS = 24  # up to here, predicting costs more than it saves
+_PILOT_FROM = 25  # points; for fewer, predicting costs more than it saves
+_PACK_FROM = 1024  # points; for fewer, packing the misses takes longer to compile than it saves
 
 
 def solve_at(curve: Curve, at: Array, table: Table | None) -> tuple[Array, Array, Array]:
-    """The log integral, status and suspect coordinate at each of a vector of points."""
+    """The log integral, status and mode at each of a vector of points."""
     support = curve.slices.support
     inside = support.inside(at)
     points = jnp.where(inside, at, jax.lax.stop_gradient(curve.centre))
@@ -28,44 +30,47 @@ def solve_at(curve: Curve, at: Array, table: Table | None) -> tuple[Array, Array
     peaks = _find_peaks(fixed_curve, fixed_points, table)
 
     no_mass = ~inside & ~jnp.isnan(at)
-    if table is not None or curve.size == 0:
-        # Elsewhere, -inf may only mean that the search started in the wrong place.
-        zero = (peaks.status == Status.NON_FINITE_START) & (peaks.value == -jnp.inf)
-        if table is not None and curve.size:
-            lower, upper = support.forward(table.to_t(table.span))[0]
-            zero &= (points < lower) | (points > upper)
-        no_mass |= zero
-        # A stand-in keeps such points from spoiling the derivatives of the others.
-        sound = jnp.argmax(peaks.status == Status.OK)
-        points, peaks = when_needed(
-            zero.any(),
-            lambda: jax.tree.map(
-                lambda part: jnp.where(zero, part[sound][..., None], part.T).T, (points, peaks)
-            ),
-            (points, peaks),
-        )
+    zero = (peaks.status == Status.NON_FINITE_START) & (peaks.value == -jnp.inf)
+    if curve.size and table is None:
+        zero = jnp.zeros_like(zero)  # -inf may only mean that the search started in the wrong place
+    elif curve.size and table is not None:
+        lower, upper = support.forward(table.to_t(table.span))[0]
+        zero &= (points < lower) | (points > upper)
+    no_mass |= zero
 
-    log_values, status, _ = curve.integrate(points, peaks)
+    def recompute(curve: Curve, points: Array, peaks: Peak, no_mass: Array) -> Array:
+        # A stand-in keeps points without mass from spoiling the derivatives of the others.
+        source = jnp.where(no_mass, jnp.argmax(peaks.status == Status.OK), jnp.arange(at.size))
+        return curve.integrate(*jax.tree.map(lambda part: part[source], (points, peaks))).log_value
+
+    log_values, status, _ = fixed_curve.integrate(fixed_points, peaks)
+    log_values = with_derivatives(log_values, recompute, curve, points, peaks, no_mass)
     status = jnp.where(inside, status, Status.NON_FINITE_START)
     status = jnp.where(no_mass, Status.OK, status).astype(jnp.int32)
     log_values = nan_unless(status == Status.OK, jnp.where(no_mass, -jnp.inf, log_values))
-    return log_values, status, peaks.suspect
+    return log_values, status, peaks.z
 
 
 def _find_peaks(curve: Curve, points: Array, table: Table | None) -> Peak:
     t = curve.slices.support.inverse(points)
-    guided = table is not None and curve.slices.follows_path
-    if points.size <= _FEW_POINTS or curve.size == 0:
-        hints = table.predict(t) if table is not None and guided else jnp.nan
-        return _search(curve, points, hints * jnp.ones((points.size, curve.size)))
-    predictions = table.predict(t) if table is not None and guided else _by_pilot(curve, t)
+    if curve.size and table is not None and curve.slices.follows_path:
+        predictions, exact = table.predict(t)
+    elif curve.size and points.size >= _PILOT_FROM:
+        predictions = _by_pilot(curve, t)
+        exact = jnp.isfinite(predictions[:, 0])
+    else:
+        return curve.search(points, curve.anchor.predict(t), curve.anchor.z)
+    if points.size < _PACK_FROM:
+        return _search(curve, points, predictions, exact)
     return _finish(curve, points, curve.confirm(points, predictions))
 
 
-def _search(curve: Curve, points: Array, hints: Array) -> Peak:
+def _search(curve: Curve, points: Array, hints: Array, exact: Array | bool = False) -> Peak:
     """A full search, from the anchor's prediction where there is no hint."""
     linear = curve.anchor.predict(curve.slices.support.inverse(points))
-    return curve.search(points, jnp.where(jnp.isfinite(hints), hints, linear), curve.anchor.z)
+    return curve.search(
+        points, jnp.where(jnp.isfinite(hints), hints, linear), curve.anchor.z, exact
+    )
 
 
 def _by_pilot(curve: Curve, t: Array) -> Array:
@@ -74,18 +79,18 @@ def _by_pilot(curve: Curve, t: Array) -> Array:
     count = 16 if panels < 64 else 6
     lowest, highest = jnp.min(t), jnp.max(t)
     width = (highest - lowest) / panels
-    edges = lowest + width * jnp.arange(panels + 1)
-    nodes = chebyshev.place(edges[:-1], edges[1:], chebyshev.nodes(count)).T.ravel()
+    edges = lowest + width * np.arange(panels + 1)
+    nodes = chebyshev.place(edges[:-1], edges[1:], chebyshev.nodes(count)).ravel()
     points = curve.slices.support.forward(nodes)[0]
     peaks = curve.search(points, curve.anchor.predict(nodes), curve.anchor.z)
-    peaks = jax.tree.map(lambda part: part.reshape((count, panels, *part.shape[1:])), peaks)
+    modes = jnp.where((peaks.status == Status.OK)[:, None], peaks.z, jnp.nan)
+    modes = modes.reshape((panels, count, -1))
 
-    coefficients = chebyshev.apply(chebyshev.to_coefficients(count), peaks.z)
-    sizes = jnp.abs(coefficients)
-    sd = jnp.exp(-peaks.log_det[0] / (2 * curve.size))[:, None]
-    smooth = jnp.max(sizes[-2:], 0) < 1e-3 * (jnp.max(sizes[1:], 0) + sd)
-    usable = jnp.all(smooth, 1) & jnp.all(peaks.status == Status.OK, 0)
-    coefficients = jnp.where(usable[:, None], coefficients, jnp.nan)
+    coefficients = chebyshev.apply(chebyshev.to_coefficients(count), modes, axis=1)
+    sd = jnp.exp(-peaks.log_det[::count, None] / (2 * curve.size))
+    first, second, *_, before_last, last = jnp.abs(coefficients).swapaxes(0, 1)[1:]
+    smooth = jnp.all(before_last + last < 1e-3 * (first + second + sd), 1)
+    coefficients = jnp.where(smooth[:, None, None], coefficients, jnp.nan)
 
     position = (t - lowest) * jnp.where(width > 0, 1 / width, 0)
     panel = jnp.minimum(jnp.floor(position), panels - 1)
@@ -95,24 +100,28 @@ def _by_pilot(curve: Curve, t: Array) -> Array:
 
 def _finish(curve: Curve, points: Array, peaks: Peak) -> Peak:
     """Search at the points whose prediction missed, packed into chunks of their own."""
-    missed = peaks.status != Status.OK
-    size = chunk_size(max(16, min(points.size // 16, 512)), curve.footprint)
+    size = chunk_size(min(points.size // 16, 512), curve.footprint)
+    window = min(points.size, 32 * size)
 
-    def work() -> Peak:
-        (queue,) = jnp.nonzero(missed, size=points.size + size, fill_value=points.size)
+    def next_chunk(state: tuple[Array, Peak]) -> tuple[Array, Peak]:
+        done, peaks = state
+        start = jnp.minimum(done, points.size - window)
+        status = jax.lax.dynamic_slice_in_dim(peaks.status, start, window)
+        missed = (status != Status.OK) & (start + np.arange(window, dtype=np.int32) >= done)
+        # Ties keep their order, so these are the first misses in the window.
+        flags, chosen = jax.lax.top_k(missed.astype(jnp.float32), size)
+        chosen = start + jnp.where(flags > 0, chosen, chosen[0])
 
-        def next_chunk(state: tuple[Array, Peak]) -> tuple[Array, Peak]:
-            done, peaks = state
-            chosen = jax.lax.dynamic_slice_in_dim(queue, done, size)
-            source = jnp.where(chosen < points.size, chosen, chosen[0])
-            found = _search(curve, points[source], peaks.z[source])
-            peaks = jax.tree.map(
-                lambda old, new: old.at[chosen].set(new, mode="drop"), peaks, found
-            )
-            return done + size, peaks
+        found = _search(curve, points[chosen], peaks.z[chosen])
+        peaks = jax.tree.map(lambda old, new: old.at[chosen].set(new), peaks, found)
+        return jnp.where(flags[-1] > 0, chosen[-1] + 1, start + window), peaks
 
-        return jax.lax.while_loop(
-            lambda state: queue[state[0]] < points.size, next_chunk, (jnp.int32(0), peaks)
-        )[1]
+    def any_left(state: tuple[Array, Peak]) -> Array:
+        return state[0] <= last_miss
 
-    return when_needed(missed.any(), work, peaks)
+    misses, index = peaks.status != Status.OK, jnp.arange(points.size, dtype=jnp.int32)
+    first_miss, last_miss = (
+        jnp.argmax(misses).astype(jnp.int32),
+        jnp.max(jnp.where(misses, index, -1)),
+    )
+    return jax.lax.while_loop(any_left, next_chunk, (first_miss, peaks))[1]

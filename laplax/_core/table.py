@@ -32,10 +32,11 @@ _OUTWARD = np.array([-1.0, 1.0])
 
 
 class End(enum.IntEnum):
+    """The state of an end. One that a failure has blocked holds that `Status` instead."""
+
     OPEN = 0
-    WALL = 1  # the density is zero beyond
-    LIMIT = 2  # floating point cannot go further
-    BLOCKED = 3  # by a failure
+    WALL = -1  # the density is zero beyond
+    LIMIT = -2  # floating point cannot go further
 
 
 class Ends(NamedTuple):
@@ -44,49 +45,62 @@ class Ends(NamedTuple):
     state: Array
     width: Array  # of the next panel to try
     cautious: Array  # the last try was rejected
-    z: Array
+    z: Array  # the mode at the end, or where the search that blocked it stopped
     drift: Array
-    log_value: Array
-    log_extent: Array  # the mass beyond, divided by the density at the end
-    steepness: Array  # of the log density in u
+    decay: Array  # the density at the end, divided by the mass beyond; negative while it rises
     furthest: Array  # the outermost point seen to hold mass, as a distance in u
-    cause: Array  # the status of the node that blocked this end
-    failed_at: Array
-    suspect: Array
+
+    @property
+    def blocked(self) -> Array:
+        return self.state > 0
+
+    @property
+    def cause(self) -> Array:
+        """Why the table goes no further, for a tail that has not died away."""
+        return jnp.where(self.blocked, self.state, Status.DIVERGENT).astype(jnp.int32)
 
 
 class Table(NamedTuple):
-    """Carries no derivatives. Panels are in order, and those after `count` have no width."""
+    """Carries no derivatives. Panels are in order, and those after `used` have no width."""
 
     centre: Array
     scale: Array
     edges: Array  # (PANELS + 1,), in u
-    count: Array
+    used: Array
     log_values: Array  # (PANELS, NODES)
-    peaks: Peak  # likewise
+    modes: Array  # (PANELS, NODES, size)
     top: Array
     rough_log_mass: Array
     ends: Ends
     attempts: Array
 
+    # XLA's own hyperbolic functions take several kernels each, for a relative precision near
+    # zero that is of no use here.
     def to_t(self, u: Array) -> Array:
-        return self.centre + self.scale * jnp.sinh(u)
-
-    def to_u(self, t: Array) -> Array:
-        return jnp.arcsinh((t - self.centre) / self.scale)
+        return self.centre + self.scale * (jnp.exp(u) - jnp.exp(-u)) / 2
 
     def stretch(self, u: Array) -> Array:
         """dt/du."""
-        return self.scale * jnp.cosh(u)
+        return self.scale * (jnp.exp(u) + jnp.exp(-u)) / 2
+
+    def to_u(self, t: Array) -> Array:
+        sign = jnp.where(t < self.centre, -1.0, 1.0)
+        size = jnp.minimum(sign * (t - self.centre) / self.scale, by_precision(1e150, 1e18))
+        return sign * jnp.log(size + jnp.sqrt(1 + size * size))
 
     @property
     def span(self) -> Array:
         return self.edges[::PANELS]
 
+    def at_ends(self, values: Array) -> Array:
+        """The first and the last of some values at the nodes."""
+        return jnp.stack([values[0, 0], values[jnp.maximum(self.used - 1, 0), -1]])
+
     @property
     def log_tails(self) -> Array:
         """Log of the share of the mass beyond each end."""
-        return self.ends.log_value + self.ends.log_extent - self.rough_log_mass
+        log_decay = jnp.log(jnp.maximum(self.ends.decay, 0))
+        return self.at_ends(self.log_values) - log_decay - self.rough_log_mass
 
     def nodes(self) -> Array:
         """In t, of shape (PANELS, NODES)."""
@@ -94,20 +108,22 @@ class Table(NamedTuple):
 
     def locate(self, u: Array) -> tuple[Array, Array]:
         """The nearest panel, and the position in it from -1 to 1."""
-        panel = jnp.minimum(jnp.sum(u[..., None] > self.edges[1:], -1), self.count - 1)
+        panel = jnp.searchsorted(self.edges[1:], u, method="compare_all")
+        panel = jnp.minimum(panel, self.used - 1)
         lower, upper = self.edges[panel], self.edges[panel + 1]
         return panel, (2 * u - lower - upper) / (upper - lower)
 
-    def predict(self, t: Array) -> Array:
-        """The modes at a batch of points: interpolated, or continued from an end."""
+    def predict(self, t: Array) -> tuple[Array, Array]:
+        """The modes at a batch of points, and whether each is interpolated or only continued."""
         u = self.to_u(t)
         panel, x = self.locate(u)
-        coefficients = chebyshev.apply(chebyshev.to_coefficients(NODES), self.peaks.z, axis=1)
-        inside = chebyshev.evaluate(coefficients.swapaxes(0, 1), x[:, None], panel)
-        side = (u > self.edges[0]).astype(int)
-        beyond = (t - self.to_t(self.span)[side])[:, None]
-        outside = self.ends.z[side] + beyond * self.ends.drift[side]
-        return jnp.where(jnp.abs(x)[:, None] <= 1, inside, outside)
+        coefficients = chebyshev.apply(chebyshev.to_coefficients(NODES), self.modes, axis=1)
+        inside = chebyshev.evaluate(coefficients, x[:, None], panel)
+        left = u[:, None] < self.edges[0]
+        beyond = t[:, None] - jnp.where(left, *self.to_t(self.span))
+        outside = jnp.where(left, *self.ends.z) + beyond * jnp.where(left, *self.ends.drift)
+        covered = jnp.abs(x) <= 1
+        return jnp.where(covered[:, None], inside, outside), covered
 
 
 def tabulate(curve: Curve) -> tuple[Table, Array, Array]:
@@ -118,10 +134,9 @@ def tabulate(curve: Curve) -> tuple[Table, Array, Array]:
     bounded = support.lower is not None or support.upper is not None
     extrapolated = bounded & (ends.state == End.LIMIT)
     allowed = jnp.where(extrapolated, np.log(by_precision(1e-3, 2e-2)), _log_negligible() + 5)
-    cause = jnp.where(ends.state == End.BLOCKED, ends.cause, Status.DIVERGENT)
-    cause = jnp.where(table.log_tails < allowed, Status.OK, cause)
-    side = jnp.argmax(cause != Status.OK)
-    swamped = (table.count > 0) & (epsilon() * jnp.abs(table.top) > 0.05)
+    cause = jnp.where(table.log_tails < allowed, Status.OK, ends.cause)
+    side = (cause[0] == Status.OK).astype(int)
+    swamped = (table.used > 0) & (epsilon() * jnp.abs(table.top) > 0.05)
     return table, jnp.where(swamped, Status.ROUNDING, cause[side]).astype(jnp.int32), side
 
 
@@ -141,14 +156,14 @@ def differentiable_values(curve: Curve, table: Table) -> Array:
 
     def recompute(curve: Curve, table: Table) -> Array:
         def of_panel(index: Array) -> Array:
-            used = jnp.minimum(index, table.count - 1)
-            t, peaks = jax.tree.map(lambda part: part[used], (table.nodes(), table.peaks))
+            used = jnp.minimum(index, table.used - 1)
+            t, modes = table.nodes()[used], table.modes[used]
 
             def work() -> Array:
                 points, log_slopes = curve.slices.support.forward(t)
-                return curve.integrate(points, peaks).log_value + log_slopes
+                return curve.integrate_again(points, modes) + log_slopes
 
-            return when_needed(index < table.count, work, table.log_values[index])
+            return when_needed(index < table.used, work, table.log_values[index])
 
         return jax.lax.map(jax.checkpoint(of_panel, prevent_cse=False), jnp.arange(PANELS))
 
@@ -164,36 +179,27 @@ def _log_negligible() -> float:
 
 
 def _empty(curve: Curve) -> Table:
-    anchor, zero, none = curve.anchor, jnp.zeros(()), jnp.int32(0)
-    end = Ends(
-        state=none,
-        width=zero + _FIRST_WIDTH,
-        cautious=jnp.array(False),
-        z=anchor.z,
-        drift=anchor.drift,
-        log_value=zero,
-        log_extent=zero,
-        steepness=zero,
-        furthest=zero,
-        cause=none,
-        failed_at=zero + jnp.nan,
-        suspect=none,
+    anchor = curve.anchor
+    ends = Ends(
+        state=jnp.zeros(2, jnp.int32),
+        width=jnp.full(2, _FIRST_WIDTH, float),
+        cautious=jnp.zeros(2, bool),
+        z=jnp.broadcast_to(anchor.z, (2, curve.size)),
+        drift=jnp.broadcast_to(anchor.drift, (2, curve.size)),
+        decay=jnp.zeros(2),
+        furthest=jnp.zeros(2),
     )
-
-    def repeated(tree: Ends | Peak, *shape: int):  # type: ignore[no-untyped-def]
-        return jax.tree.map(lambda part: jnp.broadcast_to(part, shape + part.shape), tree)
-
     return Table(
         centre=anchor.centre,
         scale=anchor.sd * _SCALE,
         edges=jnp.zeros(PANELS + 1),
-        count=none,
+        used=jnp.int32(0),
         log_values=jnp.zeros((PANELS, NODES)),
-        peaks=repeated(Peak(anchor.z, zero, zero, none, none), PANELS, NODES),
-        top=zero - jnp.inf,
-        rough_log_mass=zero - jnp.inf,
-        ends=repeated(end, 2),
-        attempts=none,
+        modes=jnp.zeros((PANELS, NODES, curve.size)),
+        top=jnp.zeros(()) - jnp.inf,
+        rough_log_mass=jnp.zeros(()) - jnp.inf,
+        ends=ends,
+        attempts=jnp.int32(0),
     )
 
 
@@ -213,7 +219,7 @@ class _Panel(NamedTuple):
 
 def extend(curve: Curve, table: Table, sides: Array) -> Table:
     """Try one panel, on the left if that side is wanted. The first panel serves both ends."""
-    left, first = sides[0], table.count == 0
+    left, first = sides[0], table.used == 0
     end = jax.tree.map(lambda part: jnp.where(left, part[0], part[1]), table.ends)
     limits = jnp.clip(table.to_u(curve.slices.support.limits()), -_reach(), _reach())
     panel = _solve(curve, table, end, _next_span(curve, table, end, left, limits))
@@ -224,7 +230,9 @@ def extend(curve: Curve, table: Table, sides: Array) -> Table:
     excess, room = _misfit(curve, table, panel)
     # A jump is stepped over once the panel is too narrow to matter. Unlike a pole, it comes
     # without warning.
-    jump = narrowest & ~first & (end.steepness * width < 1e-3) & (room > 1)
+    jump = (
+        narrowest & ~first & (jnp.abs(end.decay) * (panel.t[-1] - panel.t[0]) < 1e-3) & (room > 1)
+    )
     accepted = sound & (((excess < 1) & (room > 1)) | jump)
 
     growth = jnp.clip(0.8 * excess ** (-1 / 8), 0.7, jnp.where(width < 0.01, 16, 3))
@@ -244,11 +252,8 @@ def extend(curve: Curve, table: Table, sides: Array) -> Table:
         retried,
     )
     table = select(accepted, _with_panel(table, panel, left & ~first), table)
-    spent = (ends.state == End.OPEN) & ((table.count == PANELS) | (table.attempts >= _MAX_ATTEMPTS))
-    ends = ends._replace(
-        state=jnp.where(spent, jnp.int32(End.BLOCKED), ends.state),
-        cause=jnp.where(spent, jnp.int32(Status.UNRESOLVED), ends.cause),
-    )
+    spent = (ends.state == End.OPEN) & ((table.used == PANELS) | (table.attempts >= _MAX_ATTEMPTS))
+    ends = ends._replace(state=jnp.where(spent, jnp.int32(Status.UNRESOLVED), ends.state))
     return table._replace(ends=ends, attempts=table.attempts + 1)
 
 
@@ -258,7 +263,7 @@ def _reach() -> float:
 
 def _next_span(curve: Curve, table: Table, end: Ends, left: Array, limits: Array) -> Array:
     """From the end outwards, but not across a known kink."""
-    first = table.count == 0
+    first = table.used == 0
     edge = jnp.where(left, table.edges[0], table.edges[-1])
     reach = jnp.where(first, 0.5, jnp.stack([left, ~left])) * end.width
     span = jnp.clip(edge + _OUTWARD * reach, *limits)
@@ -303,7 +308,7 @@ def _ends_of(curve: Curve, table: Table, panel: _Panel, limits: Array, width: Ar
     log_values, stretch = panel.log_values[:: NODES - 1], table.stretch(panel.span)
     slopes = chebyshev.apply(to_slopes, panel.log_values - log_values[0]) / half
     at_limit = _OUTWARD * (panel.span - limits) >= 0
-    decay = -_OUTWARD * (slopes + jnp.tanh(panel.span)) / stretch
+    decay = -_OUTWARD * (slopes + (panel.t[:: NODES - 1] - table.centre) / stretch) / stretch
     # At a limit the last nodes are noisy, and a secant is safer.
     secant = (log_values[::-1] - log_values) / (panel.t[-1] - panel.t[0])
     decay = jnp.where(at_limit & (jnp.abs(limits) < _reach()), secant, decay)
@@ -313,9 +318,7 @@ def _ends_of(curve: Curve, table: Table, panel: _Panel, limits: Array, width: Ar
         cautious=jnp.zeros(2, bool),
         z=panel.peaks.z[:: NODES - 1],
         drift=chebyshev.apply(to_slopes, panel.peaks.z) / (half * stretch[:, None]),
-        log_value=log_values,
-        log_extent=-jnp.log(jnp.maximum(decay, 0)),
-        steepness=jnp.abs(slopes),
+        decay=decay,
     )
 
 
@@ -323,7 +326,7 @@ def _retry(
     table: Table, end: Ends, panel: _Panel, left: Array, shrink: Array, narrowest: Array
 ) -> Ends:
     """An end after a rejection: narrower, or closed if it cannot be. `shrink` is NaN on failure."""
-    first, width = table.count == 0, panel.span[1] - panel.span[0]
+    first, width = table.used == 0, panel.span[1] - panel.span[0]
     origin = jnp.clip(panel.span.mean(), *table.span)
     distance = jnp.abs(panel.u - origin)
     failed = panel.status != Status.OK
@@ -337,35 +340,34 @@ def _retry(
     holds_mass = ~failed & (panel.log_values > table.top + _log_negligible())
     outward = _OUTWARD[:, None] * panel.u
     furthest = jnp.maximum(table.ends.furthest, jnp.max(outward, 1, where=holds_mass, initial=0))
-    log_share = end.log_value + jnp.log(table.stretch(origin)) - table.rough_log_mass
-    faded = end.log_value < table.top + np.log(by_precision(1e-3, 3e-2))
+    log_value = jnp.where(left, *table.at_ends(table.log_values))
+    log_share = log_value + jnp.log(table.stretch(origin)) - table.rough_log_mass
+    faded = log_value < table.top + np.log(by_precision(1e-3, 3e-2))
     wall = (cause == Status.NON_FINITE_START) & ~first & (furthest <= _OUTWARD * origin + width)
     wall &= faded | (panel.peaks.value[nearest] == -jnp.inf)
     wall &= log_share + jnp.log(width) < np.log(by_precision(1e-6, 1e-3))
     wall &= narrowest
     return end._replace(
-        state=jnp.where(narrowest, jnp.where(wall, End.WALL, End.BLOCKED), End.OPEN),
+        state=jnp.where(narrowest, jnp.where(wall, End.WALL, cause), End.OPEN),
         width=next_width,
         cautious=jnp.array(True),
-        log_extent=jnp.where(wall, -jnp.inf, end.log_extent),
+        z=jnp.where((narrowest & ~wall)[:, None], panel.peaks.z[nearest], end.z),
+        decay=jnp.where(wall, jnp.inf, end.decay),
         furthest=furthest,
-        cause=cause,
-        failed_at=panel.points[nearest],
-        suspect=panel.peaks.suspect[nearest],
     )
 
 
 def _with_panel(table: Table, panel: _Panel, on_left: Array) -> Table:
     def insert(old: Array, new: Array) -> Array:
-        slots = jnp.arange(PANELS).reshape((-1,) + (1,) * new.ndim)
+        slots = np.arange(PANELS).reshape((-1,) + (1,) * new.ndim)
         shifted = jnp.concatenate([new[None], old[:-1]])
-        return jnp.where(on_left, shifted, jnp.where(slots == table.count, new, old))
+        return jnp.where(on_left, shifted, jnp.where(slots == table.used, new, old))
 
-    edges = table.edges.at[0].set(jnp.where(table.count == 0, panel.span[0], table.edges[0]))
+    edges = jnp.where(table.used == 0, panel.span[0], table.edges)
     edges = jnp.where(
         on_left,
         jnp.concatenate([panel.span[:1], edges[:-1]]),
-        jnp.where(jnp.arange(PANELS + 1) > table.count, panel.span[1], edges),
+        jnp.where(jnp.arange(PANELS + 1) > table.used, panel.span[1], edges),
     )
     weights = (
         chebyshev.weights(NODES) * table.stretch(panel.u) * (panel.span[1] - panel.span[0]) / 2
@@ -374,9 +376,9 @@ def _with_panel(table: Table, panel: _Panel, on_left: Array) -> Table:
     log_mass = high + jnp.log(jnp.sum(weights * jnp.exp(panel.log_values - high)))
     return table._replace(
         edges=edges,
-        count=table.count + 1,
+        used=table.used + 1,
         log_values=insert(table.log_values, panel.log_values),
-        peaks=jax.tree.map(insert, table.peaks, panel.peaks),
+        modes=insert(table.modes, panel.peaks.z),
         top=jnp.maximum(table.top, high),
         rough_log_mass=jnp.logaddexp(table.rough_log_mass, log_mass),
     )

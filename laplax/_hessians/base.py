@@ -63,5 +63,9 @@ class Structure(abc.ABC):
         """H with its diagonal replaced."""
 
     @abc.abstractmethod
+    def blank_factor(self, size: int) -> Factor:
+        """A factor of zeros, to start a loop with."""
+
+    @abc.abstractmethod
     def factorise(self, matrix: Any) -> Factor:
         """The factor of H, differentiable to any order."""

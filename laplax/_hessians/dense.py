@@ -1,9 +1,11 @@
 """A Hessian with no structure."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from laplax._batching import map_in_chunks
@@ -57,22 +59,38 @@ class Dense(Structure):
         if objective.reverse_only:
             gradient, pull_back, value = jax.vjp(gradient_and_value, z, has_aux=True)
             product = lambda direction: pull_back(direction)[0]  # noqa: E731
+        elif z.size == 1:
+            return _in_one_dimension(objective, z)
         else:
             gradient, product, value = jax.linearize(gradient_and_value, z, has_aux=True)
-        if z.size == 1:
-            return value, gradient, -product(jnp.ones(1))[None]
         # A wider budget than for lanes: the columns share one pass over the data.
-        columns = map_in_chunks(product, 1 + objective.footprint // 16, jnp.eye(z.size))
+        columns = map_in_chunks(product, 1 + objective.footprint // 16, _identity(z.size))
         return value, gradient, -columns
 
     def diagonal(self, matrix: Array) -> Array:
         return _diagonal(matrix)
 
     def with_diagonal(self, matrix: Array, diagonal: Array) -> Array:
-        return jnp.where(jnp.eye(diagonal.size, dtype=bool), diagonal, matrix)
+        return jnp.where(_identity(diagonal.size) == 1, diagonal, matrix)
+
+    def blank_factor(self, size: int) -> DenseFactor:
+        return DenseFactor(jnp.zeros((size, size)), jnp.zeros(()), jnp.zeros(size))
 
     def factorise(self, matrix: Array) -> DenseFactor:
         return _factorise(matrix)
+
+
+def _in_one_dimension(objective: Objective, z: Array) -> tuple[Array, Array, Array]:
+    def value_and_slope(z: Array) -> tuple[Array, Array]:
+        return jax.jvp(objective, (z,), (jnp.ones(1),))
+
+    (value, slope), (_, curvature) = jax.jvp(value_and_slope, (z,), (jnp.ones(1),))
+    return value, slope[None], -curvature[None, None]
+
+
+def _identity(size: int) -> Any:
+    """A constant while it is small, which spares XLA a kernel to compile."""
+    return np.eye(size, dtype=jnp.result_type(float)) if size <= 64 else jnp.eye(size)
 
 
 def _diagonal(matrix: Array) -> Array:
@@ -110,7 +128,7 @@ def _factorise_jvp(
 def _eliminate(matrix: Array) -> tuple[Array, Array]:
     """Gaussian elimination, in place: the pivots end on the diagonal, and L⁻¹ below them."""
     size = matrix.shape[0]
-    index = jnp.arange(size)
+    index = np.arange(size)
 
     def clear_column(j: int, work: Array) -> Array:
         row = work[j]
@@ -123,7 +141,9 @@ def _eliminate(matrix: Array) -> tuple[Array, Array]:
     else:
         work = jax.lax.fori_loop(0, size - 1, clear_column, matrix)
     pivots = _diagonal(work)
-    return (jnp.tril(work, -1) + jnp.eye(size)) * jax.lax.rsqrt(pivots)[:, None], pivots
+    return jnp.where(index[:, None] > index, work, _identity(size)) * jax.lax.rsqrt(pivots)[
+        :, None
+    ], pivots
 
 
 def _by_cholesky(matrix: Array) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from laplax._core import queries
 from laplax._core.answering import answer
 from laplax._core.curve import Curve
 from laplax._core.rule import Rule
-from laplax._core.table import NODES, PANELS, End, Table
+from laplax._core.table import NODES, PANELS, Table
 from laplax._core.user_function import trace_user
 from laplax._pytree import pytree, static
 from laplax._results.base import Result, as_floats, concrete, per_member, per_member_with_key
@@ -88,12 +88,12 @@ class Density(Result):
 
     @per_member
     def _padded_nodes(self) -> tuple[Array, Array]:
-        table = self._whole.table
-        points = self._whole.curve.slices.support.forward(table.nodes())[0]
-        points = jnp.where(jnp.arange(PANELS)[:, None] < table.count, points, jnp.nan)
-        blocked = table.ends.state == End.BLOCKED
-        points = jnp.append(points, jnp.where(blocked, table.ends.failed_at, jnp.nan))
-        status = jnp.append(jnp.zeros(PANELS * NODES, jnp.int32), table.ends.cause * blocked)
+        table, support = self._whole.table, self._whole.curve.slices.support
+        points = support.forward(table.nodes())[0]
+        points = jnp.where(jnp.arange(PANELS)[:, None] < table.used, points, jnp.nan)
+        blocked, ends = table.ends.blocked, support.forward(table.to_t(table.span))[0]
+        points = jnp.append(points, jnp.where(blocked, ends, jnp.nan))
+        status = jnp.append(jnp.zeros(PANELS * NODES, jnp.int32), table.ends.state * blocked)
         order = jnp.argsort(points)
         return points[order], status[order]
 

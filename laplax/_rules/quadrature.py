@@ -55,8 +55,8 @@ class Quadrature(Rule):
         return _NODES
 
     def integrate(self, integrand: Integrand, peak: Peak) -> Integral:
-        frame = _Frame(peak.z[0], jnp.exp(-peak.log_det / 2))
         fixed = jax.lax.stop_gradient(integrand)
+        frame = _frame_at(fixed, peak.z)
         quick, top, settled = _trapezoid(fixed, frame)
         # A kink or a flat top is no obstacle here, but a mode that runs off is.
         hopeless = (peak.status == Status.NON_FINITE_START) | (peak.status == Status.NO_MAXIMUM)
@@ -74,6 +74,13 @@ class Quadrature(Rule):
 class _Frame(NamedTuple):
     centre: Array
     scale: Array
+
+
+def _frame_at(integrand: Integrand, z: Array) -> _Frame:
+    """Scaled by the curvature; on a kink by the slope; and on a plateau by nothing."""
+    _, gradient, matrix = integrand.structure.evaluate(integrand, z)
+    rate = jnp.fmax(jnp.sqrt(jnp.abs(integrand.structure.diagonal(matrix))), jnp.abs(gradient))[0]
+    return _Frame(z[0], jnp.where((rate > 0) & jnp.isfinite(rate), 1 / rate, 1))
 
 
 def _log_values(integrand: Integrand, points: Array) -> tuple[Array, Array]:

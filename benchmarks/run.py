@@ -1,0 +1,34 @@
+"""Times laplax beside its peers, in float64, and prints Markdown tables."""
+
+import argparse
+import os
+import platform
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle BLAS threads spin, and slow every contender
+
+import convolutions
+import fresh_process
+import jax
+import marginals
+
+
+def main():
+    parts = {
+        "marginals": lambda: marginals.run(with_tmb=not options.no_tmb),
+        "convolutions": convolutions.run,
+        "fresh": fresh_process.run,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, help="run one part")
+    parser.add_argument("--no-tmb", action="store_true", help="skip TMB, which needs micromamba")
+    options = parser.parse_args()
+    jax.config.update("jax_enable_x64", True)
+    print(
+        f"Python {platform.python_version()}, JAX {jax.__version__}, {jax.devices()[0].device_kind}"
+    )
+    for name in [options.only] if options.only else parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()
