@@ -25,10 +25,7 @@ def answer(query: Query, curve: Curve, table: Table, ok: Array) -> tuple[Array, 
         value, status, wanted = _answer(query, curve.slices.support, table, table.log_values, ok)
         if not np.any(wanted):
             return value, status, table
-        table = _extend(curve, table, wanted)
-
-
-_extend = jax.jit(extend)
+        table = extend(curve, table, wanted)
 
 
 @jax.jit

@@ -1,7 +1,7 @@
 """A log density of one variable, each of whose values is an integral over the others."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -79,14 +79,13 @@ class Curve:
         integrand = self._example
         return integrand.structure.footprint(self.size, integrand.footprint)
 
-    def search(self, points: Array, hints: Array, fallback: Array, exact: Any = False) -> Peak:
-        def at(point: Array, hint: Array, exact: Array) -> Peak:
+    @jax.jit  # so that batches of one size are traced and compiled once
+    def search(self, points: Array, hints: Array, fallback: Array) -> Peak:
+        def at(point: Array, hint: Array) -> Peak:
             start = self.slices.start(point, hint)
-            exact &= self.slices.follows_path
-            return self.solver.solve_node(self.slices.integrand(point), start, fallback, exact)
+            return self.solver.solve_node(self.slices.integrand(point), start, fallback)
 
-        exact = jnp.broadcast_to(exact, points.shape)
-        return map_in_chunks(at, self.footprint, points, hints, exact)
+        return map_in_chunks(at, self.footprint, points, hints)
 
     def confirm(self, points: Array, predictions: Array) -> Peak:
         def at(point: Array, z: Array) -> Peak:

@@ -25,7 +25,7 @@ _LBFGS_FROM_SIZE = 33
 _REUSE_FROM_SIZE = 12  # from here a Hessian costs enough gradients to be worth reusing
 _RUNAWAY_STEPS = 5  # steps that do not shrink, before a failure is blamed on a runaway
 _PATIENCE = 12  # steps with no slope left, in which the curvature must settle
-_MAX_KICKS = 2
+_KICK_COST = 5  # of that patience, so a saddle or a flat direction gets two kicks
 
 
 @jax.tree_util.register_static
@@ -68,20 +68,20 @@ class Newton:
         tolerance = self.tolerance or by_precision(1e-10, 1e-5)
         return _search(integrand, _first_state(integrand, start, start), tolerance, self.max_steps)
 
-    def solve_node(self, integrand: Integrand, start: Array, fallback: Array, exact: Array) -> Peak:
-        """The mode near a predicted start. Retreats to `fallback` if that is out of bounds.
-
-        An `exact` start lies between strict maxima, so one Hessian is enough to confirm it.
-        """
+    def solve_node(self, integrand: Integrand, start: Array, fallback: Array) -> Peak:
+        """The mode near a predicted start. Retreats to `fallback` if that is out of bounds."""
         integrand, start, fallback = jax.lax.stop_gradient((integrand, start, fallback))
         if start.size == 0:
             return _point_mass(integrand, start)
         state = _first_state(integrand, start, fallback)
         tolerance, reuse = self.node_tolerance(start.size), start.size >= _REUSE_FROM_SIZE
-        return _search(integrand, state, tolerance, self.max_steps, reuse, exact)[0]
+        return _search(integrand, state, tolerance, self.max_steps, reuse)[0]
 
     def confirm(self, integrand: Integrand, z: Array) -> Peak:
-        """Check a predicted mode with one exact Hessian. A near miss takes one step."""
+        """Check a predicted mode with one exact Hessian. A near miss takes one step.
+
+        Only for a prediction between strict maxima, which rules out a fading curvature.
+        """
         value, gradient, matrix = integrand.structure.evaluate(integrand, z)
         factor = integrand.structure.factorise(matrix)
         step = factor.solve(gradient)
@@ -105,15 +105,17 @@ class _Point(NamedTuple):
 
 class _State(NamedTuple):
     point: _Point
-    trial: Array
     length: Array  # of the trial step, as a multiple of the Newton step
     fresh: Array  # the trial is a start or a kick, so it need not be higher
     distance: Array  # of the last step that was taken
     evaluations: Array
     runs: Array  # steps in a row that did not shrink
-    unsettled: Array
-    kicks: Array
+    doubts: Array  # spent on steps that had no slope left, and yet did not settle
     status: Array
+
+    @property
+    def trial(self) -> Array:
+        return self.point.z + self.length * self.point.step
 
 
 def _is_definite(factor: Factor) -> Array:
@@ -202,7 +204,7 @@ def _failure(state: _State, otherwise: Any) -> Array:
     return jnp.where(state.runs >= _RUNAWAY_STEPS, Status.NO_MAXIMUM, otherwise)
 
 
-def _move(state: _State, new: _Point, slope: Array, tolerance: float, exact: Any) -> _State:
+def _move(state: _State, new: _Point, slope: Array, tolerance: float) -> _State:
     """Accept the trial, decide whether the search is over, and propose the next one."""
     old = state.point
     distance = jnp.where(state.fresh, 0, jnp.max(jnp.abs(new.z - old.z)))
@@ -211,18 +213,18 @@ def _move(state: _State, new: _Point, slope: Array, tolerance: float, exact: Any
     state = state._replace(runs=runs, distance=distance)
 
     # A slope also fades on a flat top, or as the mode runs off. Then the curvature fades too.
-    drift = jnp.where(state.fresh, 0, new.factor.log_det - old.factor.log_det)
-    settled = jnp.where(state.fresh, exact & (state.evaluations == 0), jnp.abs(drift) < 0.01)
+    drift = new.factor.log_det - old.factor.log_det
+    settled = ~state.fresh & (jnp.abs(drift) < 0.01)
     level = new.decrement < _noise_floor()
-    stagnant = level & ~state.fresh & (new.decrement > old.decrement / 4)
+    stagnant = level & (new.decrement > old.decrement / 4)
     # Near a pole of Laplace's formula, the determinant is far more sensitive than the mode.
     close = new.decrement < tolerance**2
     close &= drift**2 * new.decrement <= 100 * tolerance**2 * old.decrement
     converged = new.definite & settled & (close | stagnant)
-    unsettled = state.unsettled + (level & ~settled)
     stationary = level & ~new.definite
-    kick = stationary & (state.kicks < _MAX_KICKS) & (runs < _RUNAWAY_STEPS)
-    flat = (stationary & ~kick) | (unsettled > _PATIENCE)
+    doubts = state.doubts + jnp.where(stationary, _KICK_COST, level & ~settled)
+    flat = (doubts > _PATIENCE) | (stationary & (runs >= _RUNAWAY_STEPS))
+    kick = stationary & ~flat
     escaped = jnp.maximum(distance, new.value) > by_precision(1e60, 1e18)
     status = jnp.where(flat, _failure(state, Status.NOT_POSITIVE_DEFINITE), _RUNNING)
     status = jnp.where(converged, Status.OK, jnp.where(escaped, Status.NO_MAXIMUM, status))
@@ -239,16 +241,8 @@ def _move(state: _State, new: _Point, slope: Array, tolerance: float, exact: Any
     length = jnp.where(state.fresh | level, 1, length)
     # The pivots keep a nearly singular factor from throwing the kick too far.
     aside = new.factor.colour(0.3 * _nudge(new.z.size) * jnp.sqrt(new.factor.pivots))
-    step = jnp.where(kick, aside, length * new.step)
-    return state._replace(
-        point=new,
-        trial=new.z + step,
-        length=length,
-        fresh=kick,
-        unsettled=unsettled,
-        kicks=state.kicks + kick,
-        status=status,
-    )
+    new = new._replace(step=jnp.where(kick, aside, new.step))
+    return state._replace(point=new, length=length, fresh=kick, doubts=doubts, status=status)
 
 
 def _noise_floor() -> float:
@@ -263,13 +257,13 @@ def _shorten(state: _State, new: _Point) -> _State:
     parabola = promised / (2 * (promised - (new.value - old.value)))
     length = state.length * jnp.where(jnp.isfinite(parabola), jnp.clip(parabola, 0.1, 0.5), 0.25)
     # An overshoot may be by hundreds of orders of magnitude.
-    length = jnp.minimum(length, 4 / jnp.max(jnp.abs(old.step) / (1 + jnp.abs(old.z))))
-    trial = old.z + length * old.step
-    stalled = (length * old.decrement < 16 * epsilon()) | jnp.all(trial == old.z)
+    reach = jnp.max(jnp.abs(old.step) / (1 + jnp.abs(old.z)))
+    length = jnp.minimum(length, 4 / reach)
+    stalled = (length * old.decrement < 16 * epsilon()) | jnp.all(new.z == old.z)
     rounded = epsilon() * jnp.abs(old.value) > 1e-3 * old.decrement
     cause = jnp.where(rounded, Status.ROUNDING, Status.NOT_SMOOTH)
     status = jnp.where(stalled, _failure(state, cause), _RUNNING)
-    return state._replace(trial=trial, length=length, status=status)
+    return state._replace(length=length, status=status)
 
 
 def _restart(state: _State, new: _Point) -> _State:
@@ -277,14 +271,11 @@ def _restart(state: _State, new: _Point) -> _State:
     old, first = state.point, state.evaluations == 0
     # Only the gradient is at fault, as for a norm at zero.
     aside = jnp.isfinite(new.value) & first
-    nudged = new.z + 1e-3 * (1 + jnp.abs(new.z)) * _nudge(new.z.size)
-    length = state.length / 4
-    retreat = jnp.where(length < 1 / 16, old.z, old.z + (new.z - old.z) / 4)
-    exhausted = ~aside & (jnp.all(new.z == old.z) | (state.length < 1 / 16))
+    step = old.step + aside * 1e-3 * (1 + jnp.abs(new.z)) * _nudge(new.z.size)
+    exhausted = ~aside & (jnp.all(new.z == old.z) | (state.length == 0))
     return state._replace(
-        point=old._replace(value=new.value),
-        trial=jnp.where(aside, nudged, retreat),
-        length=length,
+        point=old._replace(value=new.value, step=step),
+        length=jnp.where(aside, 1, jnp.where(state.length > 0.1, state.length / 4, 0)),
         status=jnp.where(exhausted, Status.NON_FINITE_START, _RUNNING),
     )
 
@@ -292,17 +283,14 @@ def _restart(state: _State, new: _Point) -> _State:
 def _first_state(integrand: Integrand, start: Array, fallback: Array) -> _State:
     zero, no, none = jnp.zeros(()), jnp.array(False), jnp.int32(0)
     factor = integrand.structure.blank_factor(start.size)
-    point = _Point(fallback, zero, factor, no, jnp.zeros_like(start), zero)
-    return _State(point, start, zero + 1, ~no, zero, none, none, none, none, none + _RUNNING)
+    point = _Point(
+        fallback, zero, factor, no, jnp.where(jnp.isfinite(start), start - fallback, 0), zero
+    )
+    return _State(point, zero + 1, ~no, zero, none, none, none, none + _RUNNING)
 
 
 def _search(
-    integrand: Integrand,
-    first: _State,
-    tolerance: float,
-    steps: int,
-    reuse: bool = False,
-    exact: Array | bool = False,
+    integrand: Integrand, first: _State, tolerance: float, steps: int, reuse: bool = False
 ) -> tuple[Peak, Factor]:
     def advance(state: _State) -> _State:
         trial = _reuse_factor(integrand, state, tolerance) if reuse else state.trial
@@ -310,8 +298,9 @@ def _search(
         slope = jnp.sum(gradient * state.point.step)
         accepted = jnp.isfinite(new.value) & jnp.isfinite(new.decrement)
         accepted &= state.fresh | _is_higher(state, new, slope)
+        accepted = jnp.all(accepted & jnp.isfinite(new.step))
         rejected = select(state.fresh, _restart(state, new), _shorten(state, new))
-        state = select(accepted, _move(state, new, slope, tolerance, exact), rejected)
+        state = select(accepted, _move(state, new, slope, tolerance), rejected)
         return state._replace(
             evaluations=state.evaluations + 1, status=state.status.astype(jnp.int32)
         )

@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import chunk_size
 from laplax._core import chebyshev
 from laplax._core.curve import Curve
 from laplax._core.derivatives import nan_unless, with_derivatives
 from laplax._core.integrand import Peak
-from laplax._core.table import Table
+from laplax._core.table import NODES, Table
 from laplax._status import Status
 
 _PILOT_FROM = 25  # points; for fewer, predicting costs more than it saves
-_PACK_FROM = 1024  # points; for fewer, packing the misses takes longer to compile than it saves
+_MAX_PILOT_PANELS = 192
+_MAX_PACK = 384
 
 
 def solve_at(curve: Curve, at: Array, table: Table | None) -> tuple[Array, Array, Array]:
@@ -53,36 +53,41 @@ def solve_at(curve: Curve, at: Array, table: Table | None) -> tuple[Array, Array
 
 def _find_peaks(curve: Curve, points: Array, table: Table | None) -> Peak:
     t = curve.slices.support.inverse(points)
-    if curve.size and table is not None and curve.slices.follows_path:
-        predictions, exact = table.predict(t)
-    elif curve.size and points.size >= _PILOT_FROM:
-        predictions = _by_pilot(curve, t)
-        exact = jnp.isfinite(predictions[:, 0])
-    else:
+    guided = table is not None and curve.slices.follows_path
+    if curve.size == 0 or (not guided and points.size < _PILOT_FROM):
         return curve.search(points, curve.anchor.predict(t), curve.anchor.z)
-    if points.size < _PACK_FROM:
-        return _search(curve, points, predictions, exact)
-    return _finish(curve, points, curve.confirm(points, predictions))
+    # Every search takes a pack of the same size, so it is compiled once.
+    many = points.size >= 32_768
+    panels, count = (_MAX_PILOT_PANELS, 6) if many else (max(1, points.size // 1024), NODES)
+    pack = _MAX_PACK if many else NODES * panels
+    if table is not None and guided:
+        predictions, interpolated = table.predict(t)
+    else:
+        predictions, interpolated = _by_pilot(curve, t, panels, count, pack), jnp.array(True)
+    peaks = curve.confirm(points, predictions)
+    status = jnp.where(interpolated, peaks.status, jnp.int32(Status.NO_CONVERGENCE))
+    return _finish(curve, points, peaks._replace(status=status), pack)
 
 
-def _search(curve: Curve, points: Array, hints: Array, exact: Array | bool = False) -> Peak:
+def _search(curve: Curve, points: Array, hints: Array) -> Peak:
     """A full search, from the anchor's prediction where there is no hint."""
     linear = curve.anchor.predict(curve.slices.support.inverse(points))
-    return curve.search(
-        points, jnp.where(jnp.isfinite(hints), hints, linear), curve.anchor.z, exact
-    )
+    return curve.search(points, jnp.where(jnp.isfinite(hints), hints, linear), curve.anchor.z)
 
 
-def _by_pilot(curve: Curve, t: Array) -> Array:
+def _by_pilot(curve: Curve, t: Array, panels: int, count: int, pack: int) -> Array:
     """Predicted modes from equal panels across the points; NaN where they are not smooth."""
-    panels = min(max(t.size // 512, 1), 192)
-    count = 16 if panels < 64 else 6
     lowest, highest = jnp.min(t), jnp.max(t)
     width = (highest - lowest) / panels
     edges = lowest + width * np.arange(panels + 1)
     nodes = chebyshev.place(edges[:-1], edges[1:], chebyshev.nodes(count)).ravel()
-    points = curve.slices.support.forward(nodes)[0]
-    peaks = curve.search(points, curve.anchor.predict(nodes), curve.anchor.z)
+
+    def search(t: Array) -> Peak:
+        points = curve.slices.support.forward(t)[0]
+        return curve.search(points, curve.anchor.predict(t), curve.anchor.z)
+
+    peaks = jax.lax.map(search, nodes.reshape(-1, pack))
+    peaks = jax.tree.map(lambda part: part.reshape((nodes.size, *part.shape[2:])), peaks)
     modes = jnp.where((peaks.status == Status.OK)[:, None], peaks.z, jnp.nan)
     modes = modes.reshape((panels, count, -1))
 
@@ -98,9 +103,8 @@ def _by_pilot(curve: Curve, t: Array) -> Array:
     return chebyshev.evaluate(coefficients, x[:, None], panel.astype(jnp.int32))
 
 
-def _finish(curve: Curve, points: Array, peaks: Peak) -> Peak:
-    """Search at the points whose prediction missed, packed into chunks of their own."""
-    size = chunk_size(min(points.size // 16, 512), curve.footprint)
+def _finish(curve: Curve, points: Array, peaks: Peak, size: int) -> Peak:
+    """Search at the points whose prediction missed, in packs of `size`."""
     window = min(points.size, 32 * size)
 
     def next_chunk(state: tuple[Array, Peak]) -> tuple[Array, Peak]:
@@ -109,7 +113,9 @@ def _finish(curve: Curve, points: Array, peaks: Peak) -> Peak:
         status = jax.lax.dynamic_slice_in_dim(peaks.status, start, window)
         missed = (status != Status.OK) & (start + np.arange(window, dtype=np.int32) >= done)
         # Ties keep their order, so these are the first misses in the window.
-        flags, chosen = jax.lax.top_k(missed.astype(jnp.float32), size)
+        flags, chosen = jax.lax.top_k(
+            jnp.pad(missed, (0, max(0, size - window))).astype(jnp.float32), size
+        )
         chosen = start + jnp.where(flags > 0, chosen, chosen[0])
 
         found = _search(curve, points[chosen], peaks.z[chosen])

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import select, when_needed
+from laplax._batching import when_needed
 from laplax._core import chebyshev
 from laplax._core.curve import Curve
 from laplax._core.derivatives import with_derivatives
@@ -146,7 +146,7 @@ def grow(curve: Curve, table: Table, wanted: Callable[[Table], Array]) -> Table:
     def advance(state: tuple[Table, Array]) -> tuple[Table, Array]:
         table, _ = state
         sides = wanted(table) & (table.ends.state == End.OPEN)
-        return when_needed(sides.any(), lambda: extend(curve, table, sides), table), sides.any()
+        return extend(curve, table, sides), sides.any()
 
     return jax.lax.while_loop(lambda state: state[1], advance, (table, jnp.array(True)))[0]
 
@@ -217,44 +217,63 @@ class _Panel(NamedTuple):
     peaks: Peak
 
 
+@jax.jit
 def extend(curve: Curve, table: Table, sides: Array) -> Table:
     """Try one panel, on the left if that side is wanted. The first panel serves both ends."""
-    left, first = sides[0], table.used == 0
+    left = sides[0]
     end = jax.tree.map(lambda part: jnp.where(left, part[0], part[1]), table.ends)
     limits = jnp.clip(table.to_u(curve.slices.support.limits()), -_reach(), _reach())
-    panel = _solve(curve, table, end, _next_span(curve, table, end, left, limits))
+    span = _next_span(curve, table, end, left, limits)
 
+    def work() -> Table:
+        return _judge(curve, table, end, _solve(curve, table, end, span), left, limits)
+
+    return when_needed(sides.any(), work, table)
+
+
+def _judge(
+    curve: Curve, table: Table, end: Ends, panel: _Panel, left: Array, limits: Array
+) -> Table:
+    """Add the panel to the table, or narrow the next one."""
+    first = table.used == 0
     width = panel.span[1] - panel.span[0]
     narrowest = width < by_precision(2e-9, 2e-5)
-    sound = jnp.all(panel.status == Status.OK)
     excess, room = _misfit(curve, table, panel)
     # A jump is stepped over once the panel is too narrow to matter. Unlike a pole, it comes
     # without warning.
     jump = (
         narrowest & ~first & (jnp.abs(end.decay) * (panel.t[-1] - panel.t[0]) < 1e-3) & (room > 1)
     )
-    accepted = sound & (((excess < 1) & (room > 1)) | jump)
+    accepted = jnp.all((panel.status == Status.OK) & (((excess < 1) & (room > 1)) | jump))
+    order = excess ** (-1 / 10)
 
-    growth = jnp.clip(0.8 * excess ** (-1 / 8), 0.7, jnp.where(width < 0.01, 16, 3))
-    growth = jnp.minimum(jnp.where(end.cautious, 1, growth), room)
-    next_width = jnp.minimum(width * growth * jnp.where(first, 0.35, 1), _MAX_WIDTH)
-    reached = _ends_of(curve, table, panel, limits, jnp.maximum(next_width, jump * 8 * width))
-    shrink = jnp.clip(jnp.minimum(0.7 * excess ** (-1 / 12), 0.7 * room), 0.25, 0.6)
-    retried = _retry(table, end, panel, left, jnp.where(sound, shrink, jnp.nan), narrowest)
+    def with_ends(table: Table, new: Ends) -> Table:
+        touched = first | (left == np.array([True, False]))
+        ends = jax.tree.map(
+            lambda old, new: jnp.where(
+                touched.reshape((2,) + (1,) * (old.ndim - 1)), new, old
+            ).astype(old.dtype),
+            table.ends,
+            new,
+        )
+        spent = (table.used == PANELS) | (table.attempts >= _MAX_ATTEMPTS)
+        state = jnp.where(
+            spent & (ends.state == End.OPEN), jnp.int32(Status.UNRESOLVED), ends.state
+        )
+        return table._replace(ends=ends._replace(state=state), attempts=table.attempts + 1)
 
-    touched = first | jnp.stack([left, ~left])
-    ends = jax.tree.map(
-        lambda old, new, again: jnp.where(
-            touched.reshape((2,) + (1,) * (old.ndim - 1)), jnp.where(accepted, new, again), old
-        ).astype(old.dtype),
-        table.ends,
-        reached,
-        retried,
-    )
-    table = select(accepted, _with_panel(table, panel, left & ~first), table)
-    spent = (ends.state == End.OPEN) & ((table.used == PANELS) | (table.attempts >= _MAX_ATTEMPTS))
-    ends = ends._replace(state=jnp.where(spent, jnp.int32(Status.UNRESOLVED), ends.state))
-    return table._replace(ends=ends, attempts=table.attempts + 1)
+    def accept() -> Table:
+        growth = jnp.clip(0.8 * order, 0.7, jnp.where(width < 0.01, 16, 3))
+        growth = jnp.where(jump, 8, jnp.minimum(jnp.where(end.cautious, 1, growth), room))
+        next_width = jnp.minimum(width * growth * jnp.where(first, 0.35, 1), _MAX_WIDTH)
+        reached = _ends_of(curve, table, panel, limits, next_width)
+        return with_ends(_with_panel(table, panel, left & ~first), reached)
+
+    def reject() -> Table:
+        shrink = jnp.clip(0.7 * jnp.minimum(order, room), 0.25, 0.6)
+        return with_ends(table, _retry(table, end, panel, left, shrink, narrowest))
+
+    return jax.lax.cond(accepted, accept, reject)
 
 
 def _reach() -> float:
@@ -325,7 +344,7 @@ def _ends_of(curve: Curve, table: Table, panel: _Panel, limits: Array, width: Ar
 def _retry(
     table: Table, end: Ends, panel: _Panel, left: Array, shrink: Array, narrowest: Array
 ) -> Ends:
-    """An end after a rejection: narrower, or closed if it cannot be. `shrink` is NaN on failure."""
+    """An end after a rejection: narrower, or closed if it cannot be."""
     first, width = table.used == 0, panel.span[1] - panel.span[0]
     origin = jnp.clip(panel.span.mean(), *table.span)
     distance = jnp.abs(panel.u - origin)

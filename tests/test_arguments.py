@@ -1,0 +1,122 @@
+"""Input as users hand it over, and their mistakes."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import laplax as lx
+
+COUNTS = [3, 0, 7, 200, 4]
+
+
+def bowl(x):
+    return -sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(x))
+
+
+def regression(x, y):
+    return -jnp.sum((y * y - x[0]) ** 2) - (x[1] - jnp.log(y + 1).sum()) ** 2
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        list,
+        np.array,
+        jnp.array,
+        pd.Series,
+        lambda y: pd.Series(y, index=list("abcde"), dtype="Int64"),
+        lambda y: np.array(y, np.uint8),
+        lambda y: np.array(y, np.float32),
+        lambda y: np.array(y, object),
+    ],
+    ids=["list", "numpy", "jax", "pandas", "nullable", "uint8", "float32", "object"],
+)
+def test_starts_and_data_in_any_container(convert):
+    gaussian = lx.laplace(regression, convert([0, 1, 2, 3, 4])[:2], args=(convert(COUNTS),))
+    expected = [np.mean(np.square(COUNTS)), np.log1p(COUNTS).sum()]
+    assert_allclose(gaussian.mode, expected, rtol=1e-12)
+
+
+def test_args_may_hold_indices_settings_and_tables():
+    def logp(x, data, size, link, design):
+        assert link == "identity"
+        return -jnp.sum((x[data["group"]] - data["y"] - design @ jnp.ones(size)) ** 2)
+
+    data = {"group": pd.Series([0, 1, 1]), "y": [1, 2, 4]}
+    design = pd.DataFrame({"a": [1, 1, 1], "b": [0.5, 0.5, 0.5]})
+    assert_allclose(lx.laplace(logp, [0, 0], args=(data, 2, "identity", design)).mode, [2.5, 4.5])
+
+
+def test_missing_values_are_not_read_as_numbers():
+    for y in (pd.Series([1, None], dtype="Int64"), np.ma.array([1, 2], mask=[0, 1]), [1.0, None]):
+        with pytest.raises(lx.LaplaxError, match="NaN"):
+            lx.laplace(lambda x, y: -jnp.sum((y - x) ** 2), 0.0, args=(y,))
+
+
+NAMED = {"a": 1.0, "b": np.ones(2)}
+MISTAKES = {
+    "must return a scalar, but it returned an array of shape .3,.": lambda: lx.laplace(
+        jnp.negative, np.ones(3)
+    ),
+    "must return a scalar, but it returned a NoneType": lambda: lx.integrate(lambda x: None, 0.0),
+    "logp must be a function": lambda: lx.laplace(3.0, 0.0),
+    "logp uses a Python `if`": lambda: lx.laplace(lambda x: -x if x > 0 else x, 1.0),
+    "logp hands an array to NumPy": lambda: lx.laplace(lambda x: -np.exp(x), 1.0),
+    "logg hands an array to NumPy": lambda: lx.convolve(bowl, math.cos),
+    "x0 must hold real numbers": lambda: lx.laplace(bowl, "1.5"),
+    "x0 holds no parameters": lambda: lx.laplace(bowl, {}),
+    r"x0\['a'\] is empty": lambda: lx.laplace(bowl, {"a": np.zeros(0)}),
+    "not strictly inside its support": lambda: lx.laplace(bowl, 0, support=lx.positive),
+    "not strictly inside its support, simplex": lambda: lx.laplace(
+        bowl, [1, 1], support=lx.simplex
+    ),
+    "needs square matrices": lambda: lx.laplace(bowl, [1, 1], support=lx.positive_definite),
+    "support names 'c'": lambda: lx.laplace(bowl, NAMED, support={"c": lx.unit}),
+    "make x0 a dict or a tuple": lambda: lx.laplace(bowl, [1, 1], support=[lx.real, lx.positive]),
+    "must be a support": lambda: lx.laplace(bowl, 1.0, support="positive"),
+    "lower < upper": lambda: lx.interval(2, 1),
+    r"write args=\(y,\)": lambda: lx.laplace(bowl, 0.0, args=np.ones(3)),
+    r"args\[0\] must hold real numbers": lambda: lx.laplace(
+        regression, [0, 0], args=(pd.Series(["a"]),)
+    ),
+    "of='c' is not in x0": lambda: lx.marginal(bowl, NAMED, of="c"),
+    "of='b' has 2 entries": lambda: lx.marginal(bowl, NAMED, of="b"),
+    "of=0 is an index, but x0 has names": lambda: lx.marginal(bowl, NAMED, of=0),
+    "of=2 is out of range": lambda: lx.marginal(bowl, [0, 0], of=2),
+    "pass at= too": lambda: lx.marginal(bowl, [0, 0], of=0, normalize=False),
+    "but this integral has 2": lambda: lx.integrate(bowl, [0, 0], rule=lx.Quadrature()),
+    "rule must be a rule": lambda: lx.integrate(bowl, 0.0, rule=lx.Laplace),
+    "hessian must be a structure": lambda: lx.laplace(bowl, 0.0, hessian="dense"),
+    "max_steps must be a positive integer": lambda: lx.Newton(max_steps=0),
+    "limited to 10,000": lambda: lx.laplace(bowl, np.zeros(1_000_000)),
+    "or a pair, but has 3": lambda: lx.convolve(bowl, bowl, x0=(1, 2, 3)),
+    "throw=True cannot raise": lambda: jax.jit(lambda x: lx.laplace(bowl, x, throw=True))(0.0),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_is_named(message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        MISTAKES[message]()
+
+
+def test_a_logp_that_is_not_scalar_has_a_status_under_jit_too():
+    with pytest.raises(lx.LaplaxError) as error:
+        jax.jit(lambda x: lx.laplace(jnp.negative, x))(np.ones(2))
+    assert error.value.status is lx.Status.NOT_SCALAR
+
+
+def test_results_print_readably():
+    gaussian = lx.laplace(lambda x: -np.pi * (x["a"] - 2) ** 2 + 1, {"a": 0})
+    assert (
+        repr(gaussian) == "Gaussian(log_integral=1, mode={'a': 2}, sd={'a': 0.398942}, status=OK)"
+    )
+    estimate = lx.integrate(lambda x: 1 - np.pi * x**2, 0, rule=lx.Laplace())
+    assert repr(estimate) == "Estimate(value=2.71828, log_value=1, rule=Laplace(), status=OK)"
+    density = lx.marginal(lambda x: -((x - 5) ** 2) / 2, 0, of=0)
+    assert repr(density).startswith("Density(of=x, median=5, interval95=(3.04004, 6.95996)")
