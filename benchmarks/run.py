@@ -6,6 +6,7 @@ import platform
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle BLAS threads spin, and slow every contender
 
+import calls
 import convolutions
 import fresh_process
 import jax
@@ -17,6 +18,7 @@ def main():
         "marginals": lambda: marginals.run(with_tmb=not options.no_tmb),
         "convolutions": convolutions.run,
         "fresh": fresh_process.run,
+        "calls": calls.run,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, help="run one part")

@@ -40,7 +40,7 @@ def row(*cells):
 
 
 def ms(seconds):
-    return f"{seconds * 1e3:,.{2 if seconds < 0.01 else 1 if seconds < 0.1 else 0}f} ms"
+    return f"{seconds * 1e3:,.{3 if seconds < 1e-4 else 2 if seconds < 0.01 else 1 if seconds < 0.1 else 0}f} ms"
 
 
 def times(ratio):

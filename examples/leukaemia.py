@@ -38,9 +38,10 @@ def exact_marginal(name, gaussian):
     def axis(name, count):
         return gaussian.mode[name] + gaussian.sd[name] * np.linspace(-9, 14, count)
 
+    grids = np.meshgrid(*(axis(other, 61) for other in others))
+    x = {other: grid.ravel() for other, grid in zip(others, grids, strict=True)}
+
     def height(value):
-        grids = np.meshgrid(*(axis(other, 61) for other in others))
-        x = {other: grid.ravel() for other, grid in zip(others, grids, strict=True)}
         log_heights = jax.vmap(lambda x: log_posterior({**x, name: value}, *DATA))(x)
         return jnp.sum(jnp.exp(log_heights - gaussian.log_integral))
 

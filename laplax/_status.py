@@ -46,7 +46,8 @@ _EXPLANATIONS = {
         "The Hessian of -{function} is not positive definite where the search ended: "
         "there is no curvature along {parameter}.\n"
         "It may be unused, be confounded with another parameter, or sit on a flat top. "
-        "Remove it, or give it a proper prior."
+        "Remove it, or give it a proper prior. In one dimension, rule=Quadrature() copes with "
+        "a flat top, such as where a mode splits in two."
     ),
     Status.NOT_SMOOTH: (
         "{function} peaks on a kink or on the edge of its domain, along {parameter}, "

@@ -323,7 +323,9 @@ def interval(lower: Any, upper: Any) -> Interval:
                 "A bound of interval must be infinite for all entries or for none. "
                 "Make the entries separate leaves of x0, each with its own support."
             )
-        return None if np.isinf(bound).all() else bound
+        if np.isinf(bound).all():
+            return None
+        return bound if bound.ndim else float(bound)
 
     return Interval(finite_or_none(lower), finite_or_none(upper))
 

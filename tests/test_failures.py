@@ -152,7 +152,7 @@ def test_a_failed_point_is_nan_and_its_neighbours_are_not():
     assert_allclose(density.log_values, np.where(at == 1, np.nan, (np.log(np.pi) - at**2) / 2))
 
 
-@pytest.mark.parametrize("upper", [1.8, np.inf])
+@pytest.mark.parametrize("upper", [3.0, np.inf])
 def test_nan_where_there_is_mass_is_not_taken_for_the_end_of_the_domain(upper):
     def logp(x):
         return jnp.where((x[0] > 1) & (x[0] < upper), jnp.nan, -jnp.sum(x**2) / 2)

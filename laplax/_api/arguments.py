@@ -52,13 +52,12 @@ def check_solver(solver: Any) -> Newton:
 
 
 def _is_list_of_numbers(node: Any) -> bool:
-    return (
-        isinstance(node, list | range)
-        and len(node) > 0
-        and all(
-            isinstance(item, numbers.Number | np.bool_) or _is_list_of_numbers(item)
-            for item in node
-        )
+    """Nested or not. None may stand for a missing number."""
+    if not isinstance(node, list | range):
+        return False
+    items = [item for item in node if item is not None]
+    return bool(items) and all(
+        isinstance(item, numbers.Number | np.bool_) or _is_list_of_numbers(item) for item in items
     )
 
 
@@ -128,6 +127,7 @@ def _supports_of(x0: Any, support: Any, path: str) -> list[Support]:
     """One support for each leaf, from a pytree prefix in which dicts may leave names out."""
     if support is None or isinstance(support, Support):
         return [support or real] * len(jax.tree.leaves(x0))
+    tree: Any
     children, tree = jax.tree.flatten_with_path(x0, is_leaf=lambda node: node is not x0)
     keys = [key for path, _ in children for key in path]
     if isinstance(support, Mapping) and (names := child_names(x0)):
@@ -138,7 +138,7 @@ def _supports_of(x0: Any, support: Any, path: str) -> list[Support]:
     else:
         given, support_tree = jax.tree.flatten(support, is_leaf=lambda node: node is not support)
         sequences = isinstance(x0, tuple | list) and isinstance(support, tuple | list)
-        if not keys or not (support_tree == tree or (sequences and len(given) == len(keys))):
+        if not keys or not (tree == support_tree or (sequences and len(given) == len(keys))):
             raise TypeError(
                 f"support{path} must be a support such as laplax.positive, or mirror the "
                 f"structure of x0{path}, but it is {support!r}. To give the entries of an array "

@@ -10,7 +10,7 @@ from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
 from laplax._api.failure import describe_search, raise_on_failure
 from laplax._core.derivatives import nan_unless
 from laplax._core.integrand import Model, Peak
-from laplax._core.newton import Newton
+from laplax._core.newton import Newton, check_smooth
 from laplax._core.rule import Rule
 from laplax._hessians.base import Structure
 from laplax._results.estimate import Estimate
@@ -59,6 +59,6 @@ def integrate(
 @jax.jit
 def _integrate(model: Model, x0: Any, rule: Rule, solver: Newton) -> tuple[Estimate, Peak]:
     model = model.prepared()
-    peak, _ = solver.solve(model, model.space.unconstrain(x0))
+    peak = check_smooth(model, *solver.solve(model, model.space.unconstrain(x0)))
     log_value, status, _ = rule.integrate(model, peak)
     return Estimate(nan_unless(status == Status.OK, log_value), rule, status), peak

@@ -10,7 +10,7 @@ from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
 from laplax._api.failure import describe_search, raise_on_failure
 from laplax._core.derivatives import nan_unless, with_derivatives
 from laplax._core.integrand import Expansion, Model, Peak, expand
-from laplax._core.newton import Newton
+from laplax._core.newton import Newton, check_smooth
 from laplax._hessians.base import Structure
 from laplax._results.gaussian import Gaussian
 from laplax._rules.laplace import log_integral
@@ -67,6 +67,7 @@ def laplace(
 def _fit(model: Model, x0: Any, solver: Newton) -> tuple[Gaussian, Peak]:
     model = model.prepared()
     peak, factor = solver.solve(model, model.space.unconstrain(x0))
+    peak = check_smooth(model, peak, factor)
     z, value, factor = with_derivatives(
         Expansion(peak.z, peak.value, factor), expand, model, peak.z
     )

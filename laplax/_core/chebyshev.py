@@ -1,6 +1,8 @@
-"""Polynomial interpolation on [-1, 1], from values at Chebyshev points."""
+"""Polynomial interpolation on [-1, 1], from values at Chebyshev points.
 
-import functools
+The matrices are made anew for each trace. JAX remembers a NumPy array's dtype by its identity,
+so a shared one would break a program that turns `jax_enable_x64` on and off.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -9,29 +11,30 @@ from jax import Array
 from numpy.polynomial import chebyshev
 
 
-@functools.cache
 def nodes(count: int) -> np.ndarray:
     """Ascending. The ends are included, a hair inside, so that a kink there has one side."""
     return chebyshev.chebpts2(count) * (1 - 1e-11)
 
 
-@functools.cache
 def to_coefficients(count: int) -> np.ndarray:
     """The matrix that takes values at the nodes to coefficients."""
     return np.linalg.inv(chebyshev.chebvander(nodes(count), count - 1))
 
 
-@functools.cache
 def weights(count: int) -> np.ndarray:
     """Clenshaw-Curtis quadrature at the nodes."""
     antiderivatives = chebyshev.chebint(to_coefficients(count), lbnd=-1)
-    return chebyshev.chebval(1.0, antiderivatives)
+    return antiderivatives.sum(0)  # every Chebyshev polynomial is 1 at 1
 
 
-@functools.cache
 def to_end_slopes(count: int) -> np.ndarray:
     """The matrix that takes values at the nodes to the slopes at -1 and at 1."""
-    return chebyshev.chebval(np.array([-1.0, 1.0]), chebyshev.chebder(to_coefficients(count))).T
+    return chebyshev.chebval(outward(), chebyshev.chebder(to_coefficients(count))).T
+
+
+def outward() -> np.ndarray:
+    """The direction that leaves [-1, 1] at each end."""
+    return np.array([-1.0, 1.0])
 
 
 def apply(matrix: np.ndarray, values: Array, axis: int = 0) -> Array:

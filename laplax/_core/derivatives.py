@@ -15,6 +15,7 @@ from jax.custom_derivatives import SymbolicZero
 
 
 def _jvp(function: Callable[[Any], Any], inputs: Any, tangents: Any) -> tuple[Any, Any]:
+    tree: Any
     leaves, tree = jax.tree.flatten(inputs)
     tangents = tree.flatten_up_to(tangents)
     varying = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
@@ -26,6 +27,14 @@ def _jvp(function: Callable[[Any], Any], inputs: Any, tangents: Any) -> tuple[An
     return jax.jvp(of_varying, [leaves[i] for i in varying], [tangents[i] for i in varying])
 
 
+def _batch_axes_first(tree: Any) -> Any:
+    """Inside `jit`, `vmap` assumes that a function and its rule put the batch axis in one place.
+
+    A reshape makes that true, since it always moves the axis to the front.
+    """
+    return jax.tree.map(lambda x: x.reshape((*x.shape, 1)).reshape(x.shape), tree)
+
+
 def with_derivatives(found: Any, recompute: Callable[..., Any], *inputs: Any) -> Any:
     """`found`, with the derivatives of `recompute(*inputs)`, which must have the same value.
 
@@ -33,9 +42,9 @@ def with_derivatives(found: Any, recompute: Callable[..., Any], *inputs: Any) ->
     """
 
     def rule(primals: Any, tangents: Any) -> tuple[Any, Any]:
-        return _jvp(lambda inputs: recompute(*inputs), primals[1], tangents[1])
+        return _jvp(lambda inputs: _batch_axes_first(recompute(*inputs)), primals[1], tangents[1])
 
-    attach = jax.custom_jvp(lambda found, inputs: found)
+    attach = jax.custom_jvp(lambda found, inputs: _batch_axes_first(found))
     attach.defjvp(rule, symbolic_zeros=True)
     return attach(jax.lax.stop_gradient(found), inputs)
 

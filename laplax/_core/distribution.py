@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.polynomial.chebyshev import chebvander
+from numpy.polynomial.legendre import leggauss
 
 from laplax._batching import map_in_chunks
 from laplax._core import chebyshev
@@ -16,8 +18,7 @@ from laplax._core.table import NODES, PANELS, End, Table
 from laplax._pytree import pytree
 from laplax._supports import Interval
 
-GAUSS_NODES, GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(40)
-_TO_GAUSS_NODES = np.polynomial.chebyshev.chebvander(GAUSS_NODES, NODES - 1)
+_GAUSS_POINTS = 40
 
 
 @pytree
@@ -33,7 +34,7 @@ class Distribution:
 
     @property
     def grid(self) -> Array:
-        return chebyshev.place(self.table.edges[:-1], self.table.edges[1:], GAUSS_NODES)
+        return chebyshev.place(self.table.edges[:-1], self.table.edges[1:], _gauss_nodes())
 
     @property
     def log_tails(self) -> Array:
@@ -87,11 +88,11 @@ class Distribution:
         side = jnp.asarray(upper).astype(int)
         lower_edge, upper_edge = self.table.edges[panel], self.table.edges[panel + 1]
         edge = 2.0 * side - 1
-        xs = chebyshev.place(x, edge, GAUSS_NODES)
+        xs = chebyshev.place(x, edge, _gauss_nodes())
         half = (upper_edge - lower_edge) / 2
         stretch = self.table.stretch(lower_edge + half * (1 + xs))
         density = jnp.exp(chebyshev.evaluate(self.coefficients, xs, panel)) * stretch
-        part = jnp.sum(GAUSS_WEIGHTS * density) * half * (1 - edge * x) / 2
+        part = jnp.sum(leggauss(_GAUSS_POINTS)[1] * density) * half * (1 - edge * x) / 2
         mass = self._outside_masses()[side, panel + side] + part
         # Beyond an end: what is left of this tail, or all but what is left of the other.
         outward = (u > inner) == upper
@@ -120,13 +121,17 @@ class Distribution:
         return jnp.where(in_tail, outside, inside)
 
 
+def _gauss_nodes() -> np.ndarray:
+    return leggauss(_GAUSS_POINTS)[0]
+
+
 def _log_extents(table: Table) -> Array:
     """An end that was still rising when it closed has failed, and has no tail to add."""
     return -jnp.log(jnp.where(table.ends.decay > 0, table.ends.decay, 1))
 
 
 def normalise(table: Table, support: Interval, log_values: Array) -> Distribution:
-    used = (jnp.arange(PANELS) < table.used)[:, None]
+    used = (jnp.arange(PANELS) < jnp.maximum(table.used, 1))[:, None]
     # Centred on each panel, so that rounding in the transform stays small.
     level = jax.lax.stop_gradient(log_values[:, :1])
     coefficients = chebyshev.apply(chebyshev.to_coefficients(NODES), log_values - level, axis=1)
@@ -134,8 +139,12 @@ def normalise(table: Table, support: Interval, log_values: Array) -> Distributio
     coefficients = jnp.where(used, coefficients, 0)
 
     lower, upper = table.edges[:-1], table.edges[1:]
-    weights = table.stretch(chebyshev.place(lower, upper, GAUSS_NODES)) * GAUSS_WEIGHTS
-    densities = jnp.exp(chebyshev.apply(_TO_GAUSS_NODES, coefficients, axis=1))
+    weights = (
+        table.stretch(chebyshev.place(lower, upper, _gauss_nodes())) * leggauss(_GAUSS_POINTS)[1]
+    )
+    densities = jnp.exp(
+        chebyshev.apply(chebvander(_gauss_nodes(), NODES - 1), coefficients, axis=1)
+    )
     masses = densities * weights * (upper - lower)[:, None] / 2
     ends = table.at_ends(log_values) - table.top
     total = jnp.sum(masses) + jnp.sum(jnp.exp(ends + _log_extents(table)))
@@ -148,7 +157,7 @@ def normalise(table: Table, support: Interval, log_values: Array) -> Distributio
 
 def at_each(function: Callable[..., Array], *arrays: Array) -> Array:
     """A function of one point, over arrays of any one shape."""
-    flat = map_in_chunks(function, 2 * GAUSS_NODES.size, *(array.ravel() for array in arrays))
+    flat = map_in_chunks(function, 2 * _GAUSS_POINTS, *(array.ravel() for array in arrays))
     return flat.reshape(arrays[0].shape + flat.shape[1:])
 
 
@@ -179,6 +188,7 @@ def find_root(
 
     fixed, lower, upper = jax.lax.stop_gradient((inputs, lower, upper))
     size = upper - lower
+    first: tuple[Array, ...]
     first = ((lower + upper) / 2, lower, upper, jnp.array(True), jnp.array(0))
     root = jax.lax.while_loop(lambda state: state[3] & (state[4] < 100), advance, first)[0]
     return implicit_root(root, residual, correction, inputs)

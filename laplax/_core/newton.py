@@ -92,6 +92,20 @@ class Newton:
         return Peak(jnp.where(near, z + step, z), value, factor.log_det, status)
 
 
+def check_smooth(integrand: Integrand, peak: Peak, factor: Factor) -> Peak:
+    """Fail a peak whose slopes, just either side, belie its Hessian.
+
+    A search that starts exactly on a kink can see no slope, and never meets the kink.
+    """
+    integrand, size = jax.lax.stop_gradient(integrand), peak.z.size
+    noise = by_precision(1e-3, 1e-1) * _nudge(size) / np.linalg.norm(_nudge(size))
+    offset = factor.colour(jnp.asarray(noise))
+    slopes = jax.vmap(lambda side: jax.grad(integrand.__call__)(peak.z + side * offset) @ offset)
+    before, after = slopes(jnp.array([-1.0, 1.0]))
+    kinked = (peak.status == Status.OK) & (before - after > 6 * (noise @ noise))
+    return peak._replace(status=jnp.where(kinked, jnp.int32(Status.NOT_SMOOTH), peak.status))
+
+
 class _Point(NamedTuple):
     """The log density around one point."""
 

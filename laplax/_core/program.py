@@ -38,7 +38,7 @@ class _Listing:
         self.arrays: dict[int, Any] = {}
         self.numbers: dict[str, dict[int, Any]] = collections.defaultdict(dict)  # by dtype
         self.literals: dict[int, Any] = {}
-        self.avals = list(closed.in_avals)
+        self.avals: list[Any] = list(closed.in_avals)
         self.inputs = tuple(range(len(self.avals)))
         self.outputs = self._read(closed, self.inputs)
 
@@ -60,7 +60,7 @@ class _Listing:
             if is_exponent and np.asarray(value).item() in _CHEAP_POWERS:
                 self.literals[slot] = value
             else:
-                self.numbers[variable.aval.dtype.name][slot] = value
+                self.numbers[self.avals[slot].dtype.name][slot] = value
             return slot
 
         for equation in jaxpr.eqns:

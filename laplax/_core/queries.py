@@ -12,13 +12,12 @@ import numpy as np
 from jax import Array
 
 from laplax._core import adaptive
+from laplax._core.chebyshev import outward
 from laplax._core.distribution import Distribution, at_each, find_root
 from laplax._core.precision import by_precision, epsilon
 from laplax._core.program import Program
 from laplax._core.table import End, log_underflow
 from laplax._pytree import pytree, static
-
-_OUTWARD = np.array([-1.0, 1.0])
 
 
 class Query(abc.ABC):
@@ -64,7 +63,7 @@ class DensityAt(Query):
     def short(self, distribution: Distribution) -> Array:
         u, span = distribution.coordinate(self.x)[..., None], distribution.table.span
         visible = distribution.natural_log_density(span) > log_underflow()
-        return (_OUTWARD * (u - span) > 0) & (visible | self.log)
+        return (outward() * (u - span) > 0) & (visible | self.log)
 
     def extremes(self, distribution: Distribution) -> Query:
         return DensityAt(_outermost(distribution, self.x), self.log)
@@ -96,7 +95,7 @@ class Quantile(Query):
     """The point with `mass` above it where `upper`, and below it elsewhere."""
 
     mass: Array
-    upper: Array
+    upper: Any
 
     def _nearer_tail(self) -> tuple[Array, Array]:
         flip = self.mass > 0.5
@@ -105,7 +104,7 @@ class Quantile(Query):
     def answer(self, distribution: Distribution) -> Array:
         mass, upper = self._nearer_tail()
         u = at_each(distribution.quantile, jnp.where(mass > 0, mass, 0.5), upper)
-        bound = jnp.where(upper, *distribution.bounds[::-1])
+        bound = distribution.bounds[upper.astype(int)]
         return jnp.where(mass > 0, distribution.natural(u), jnp.where(mass == 0, bound, jnp.nan))
 
     def short(self, distribution: Distribution) -> Array:
@@ -163,8 +162,8 @@ def _shortest(distribution: Distribution, outside: Array) -> Array:
     """Share `outside` between the tails, by a logit, so that the ends have equal density."""
 
     def ends(inputs: tuple[Distribution, Array], logit: Array) -> Array:
-        masses = inputs[1] * jax.nn.sigmoid(-_OUTWARD * logit)
-        return jax.vmap(inputs[0].quantile)(masses, np.array([False, True]))
+        masses = inputs[1] * jax.nn.sigmoid(-outward() * logit)
+        return jax.vmap(inputs[0].quantile)(masses, jnp.array([False, True]))
 
     def imbalance(inputs: tuple[Distribution, Array], logit: Array) -> Array:
         left, right = inputs[0].natural_log_density(ends(inputs, logit))
@@ -180,7 +179,7 @@ def _shortest(distribution: Distribution, outside: Array) -> Array:
     # If the density is highest at a bound, the interval starts there.
     on_bound = widths[:: logits.size - 1] <= jnp.min(widths) * (1 + by_precision(1e-9, 1e-5))
     on_bound &= jnp.array([True, ~on_bound[0]])
-    logit = jnp.select(list(on_bound), list(2 * _OUTWARD * logits[-1]), logit)
+    logit = jnp.select(list(on_bound), list(2 * outward() * logits[-1]), logit)
     return jnp.where(on_bound, distribution.bounds, distribution.natural(ends(inputs, logit)))
 
 
@@ -195,7 +194,7 @@ class _Average(Query):
 
     def reach(self, distribution: Distribution) -> Array:
         """The range of the integral, in u."""
-        return _OUTWARD * jnp.inf
+        return outward() * jnp.inf
 
     def integrand(self, distribution: Distribution, u: Array) -> Array:
         density = jnp.exp(distribution.log_density(u)) * distribution.table.stretch(u)
@@ -216,7 +215,7 @@ class _Average(Query):
         values = jnp.abs(self.components(distribution, distribution.natural(u)))
         size = jnp.sum(values * masses[:, None], 0, where=counted[:, None])
         step = jnp.minimum(0.02, (span[1] - span[0]) / 8)
-        probes = self.integrand(distribution, jnp.concatenate([span, span - _OUTWARD * step]))
+        probes = self.integrand(distribution, jnp.concatenate([span, span - outward() * step]))
         last, before = jnp.abs(probes).reshape(2, 2, -1)
         beyond = jnp.where(last > 0, last * step / jnp.maximum(jnp.log(before / last), 0), 0)
         at_limit = distribution.table.ends.state == End.LIMIT
@@ -224,7 +223,7 @@ class _Average(Query):
         # A function that is zero so far may start further out.
         unseen = jnp.any(size == 0) & (distribution.log_tails > log_underflow()) & ~at_limit
         return (jnp.any(beyond > share[:, None] * size, 1) | unseen) & (
-            _OUTWARD * (reach - span) > 0
+            outward() * (reach - span) > 0
         )
 
 
@@ -285,7 +284,7 @@ class Expectation(_Average):
         ratio = jnp.where(filled, upper - lower, 1) / jnp.where(filled, ends[1] - ends[0], 1)
         values = self.integrand(distribution, lower + (u - ends[0]) * ratio)
         total = jnp.sum(jnp.where(weights[:, None] > 0, values, 0) * weights[:, None], 0) * ratio
-        has_tail = (_OUTWARD * reach == jnp.inf) & (distribution.log_tails > log_underflow())
+        has_tail = (outward() * reach == jnp.inf) & (distribution.log_tails > log_underflow())
         at_ends = self.components(
             distribution, distribution.natural(jnp.where(has_tail, span, u[0]))
         )

@@ -17,6 +17,7 @@ from jax import Array
 
 from laplax._batching import when_needed
 from laplax._core import chebyshev
+from laplax._core.chebyshev import outward
 from laplax._core.curve import Curve
 from laplax._core.derivatives import with_derivatives
 from laplax._core.integrand import Peak
@@ -28,7 +29,6 @@ _MAX_ATTEMPTS = 240
 _SCALE = 8.0  # in sd: u is nearly linear over the bulk
 _FIRST_WIDTH = 2 * np.arcsinh(7.5 / _SCALE)
 _MAX_WIDTH = 10.0
-_OUTWARD = np.array([-1.0, 1.0])
 
 
 class End(enum.IntEnum):
@@ -119,9 +119,11 @@ class Table(NamedTuple):
         panel, x = self.locate(u)
         coefficients = chebyshev.apply(chebyshev.to_coefficients(NODES), self.modes, axis=1)
         inside = chebyshev.evaluate(coefficients, x[:, None], panel)
-        left = u[:, None] < self.edges[0]
-        beyond = t[:, None] - jnp.where(left, *self.to_t(self.span))
-        outside = jnp.where(left, *self.ends.z) + beyond * jnp.where(left, *self.ends.drift)
+        edge, z, drift = (
+            jnp.where(u[:, None] < self.edges[0], pair[0], pair[1])
+            for pair in (self.to_t(self.span), self.ends.z, self.ends.drift)
+        )
+        outside = z + (t[:, None] - edge) * drift
         covered = jnp.abs(x) <= 1
         return jnp.where(covered[:, None], inside, outside), covered
 
@@ -155,15 +157,17 @@ def differentiable_values(curve: Curve, table: Table) -> Array:
     """The table's log values, with their derivatives in the curve's data."""
 
     def recompute(curve: Curve, table: Table) -> Array:
+        last = jnp.maximum(table.used - 1, 0)  # even an empty table has derivatives: NaN
+
         def of_panel(index: Array) -> Array:
-            used = jnp.minimum(index, table.used - 1)
+            used = jnp.minimum(index, last)
             t, modes = table.nodes()[used], table.modes[used]
 
             def work() -> Array:
                 points, log_slopes = curve.slices.support.forward(t)
                 return curve.integrate_again(points, modes) + log_slopes
 
-            return when_needed(index < table.used, work, table.log_values[index])
+            return when_needed(index <= last, work, table.log_values[index])
 
         return jax.lax.map(jax.checkpoint(of_panel, prevent_cse=False), jnp.arange(PANELS))
 
@@ -285,7 +289,7 @@ def _next_span(curve: Curve, table: Table, end: Ends, left: Array, limits: Array
     first = table.used == 0
     edge = jnp.where(left, table.edges[0], table.edges[-1])
     reach = jnp.where(first, 0.5, jnp.stack([left, ~left])) * end.width
-    span = jnp.clip(edge + _OUTWARD * reach, *limits)
+    span = jnp.clip(edge + outward() * reach, *limits)
     kinks = table.to_u(curve.slices.support.inverse(curve.slices.kinks()))
     margin = 64 * epsilon()
     behind = kinks < edge + jnp.where(first, margin, -margin)
@@ -310,9 +314,7 @@ def _misfit(curve: Curve, table: Table, panel: _Panel) -> tuple[Array, Array]:
     depth, fall = jnp.maximum(table.top - high, 0), high - low
     tail = chebyshev.apply(chebyshev.to_coefficients(NODES)[-2:], panel.log_values - high)
     length = panel.t[-1] - panel.t[0]
-    # Narrow panels hold little mass, which lets them close in on a kink.
-    tolerance = by_precision(1e-7, 1e-5) * jax.lax.rsqrt(jnp.minimum(1, length / curve.anchor.sd))
-    tolerance *= 1 + (depth + fall) / 100
+    tolerance = by_precision(1e-7, 1e-5) * (1 + (depth + fall) / 100)
     blur = jnp.min(jnp.abs(panel.t) + 4 * jnp.abs(panel.points) * jnp.exp(-panel.log_slopes))
     rounding = epsilon() * (4 * jnp.maximum(-low, high) + 16 * blur * fall / length)
     noise = rounding + jnp.max(panel.noise) + curve.solver.node_tolerance(curve.size) / 4
@@ -326,8 +328,8 @@ def _ends_of(curve: Curve, table: Table, panel: _Panel, limits: Array, width: Ar
     to_slopes, half = chebyshev.to_end_slopes(NODES), (panel.span[1] - panel.span[0]) / 2
     log_values, stretch = panel.log_values[:: NODES - 1], table.stretch(panel.span)
     slopes = chebyshev.apply(to_slopes, panel.log_values - log_values[0]) / half
-    at_limit = _OUTWARD * (panel.span - limits) >= 0
-    decay = -_OUTWARD * (slopes + (panel.t[:: NODES - 1] - table.centre) / stretch) / stretch
+    at_limit = outward() * (panel.span - limits) >= 0
+    decay = -outward() * (slopes + (panel.t[:: NODES - 1] - table.centre) / stretch) / stretch
     # At a limit the last nodes are noisy, and a secant is safer.
     secant = (log_values[::-1] - log_values) / (panel.t[-1] - panel.t[0])
     decay = jnp.where(at_limit & (jnp.abs(limits) < _reach()), secant, decay)
@@ -357,12 +359,12 @@ def _retry(
     # seen further out; and NaN, which could be a bug, only where the density has died away.
     cause = jnp.where(failed.any(), panel.status[nearest], Status.UNRESOLVED)
     holds_mass = ~failed & (panel.log_values > table.top + _log_negligible())
-    outward = _OUTWARD[:, None] * panel.u
-    furthest = jnp.maximum(table.ends.furthest, jnp.max(outward, 1, where=holds_mass, initial=0))
-    log_value = jnp.where(left, *table.at_ends(table.log_values))
+    distances = outward()[:, None] * panel.u
+    furthest = jnp.maximum(table.ends.furthest, jnp.max(distances, 1, where=holds_mass, initial=0))
+    log_value = table.at_ends(table.log_values)[1 - left]
     log_share = log_value + jnp.log(table.stretch(origin)) - table.rough_log_mass
     faded = log_value < table.top + np.log(by_precision(1e-3, 3e-2))
-    wall = (cause == Status.NON_FINITE_START) & ~first & (furthest <= _OUTWARD * origin + width)
+    wall = (cause == Status.NON_FINITE_START) & ~first & (furthest <= outward() * origin + width)
     wall &= faded | (panel.peaks.value[nearest] == -jnp.inf)
     wall &= log_share + jnp.log(width) < np.log(by_precision(1e-6, 1e-3))
     wall &= narrowest

@@ -24,6 +24,7 @@ def concrete(value: Any) -> np.ndarray | None:
 def as_floats(value: Any, name: str) -> Any:
     """Numbers, lists, arrays or pandas columns, in the working precision."""
     dtype = jnp.result_type(float)
+    array: Any
     try:
         if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(value)):
             array = jnp.asarray(value)

@@ -193,6 +193,7 @@ class Density(Result):
                 "g is not finite everywhere between lb and ub, or has too many jumps to resolve.",
                 Status.UNRESOLVED,
             )
+        tree: Any
         leaves, tree = jax.tree.flatten(output)
         pieces = jnp.split(flat, np.cumsum([leaf.size for leaf in leaves])[:-1])
         return tree.unflatten(p.reshape(leaf.shape) for p, leaf in zip(pieces, leaves, strict=True))

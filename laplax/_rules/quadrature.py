@@ -22,16 +22,7 @@ from laplax._pytree import pytree
 from laplax._status import Status
 
 _NODES, _SPACING, _STRETCH = 96, 0.2, 3.0  # reaches 35 sd
-_STEPS = (np.arange(_NODES) - _NODES // 2) * _SPACING
-_OFFSETS = _STRETCH * np.sinh(_STEPS / _STRETCH)
-_WEIGHTS = _SPACING * np.cosh(_STEPS / _STRETCH)
-_PHASES = np.pi * np.arange(_NODES)
-# The sum, and three waves at or near the highest frequency, which a resolved integrand lacks.
-_PROBES = np.stack(
-    [np.ones(_NODES), np.cos(_PHASES), np.cos(_PHASES * 47 / 48), np.sin(_PHASES * 47 / 48)], 1
-)
-
-_BREAKS = np.array([-np.inf, -12, -5, -2.5, -1.3, 0, 1.3, 2.5, 5, 12, np.inf])  # in asinh(sd)
+_BREAKS = (-np.inf, -12, -5, -2.5, -1.3, 0, 1.3, 2.5, 5, 12, np.inf)  # in asinh(sd)
 _SPLITS = 116
 _LARGEST_ERROR = 1e-4  # beyond it the integral is a failure
 
@@ -76,6 +67,19 @@ class _Frame(NamedTuple):
     scale: Array
 
 
+def _grid() -> tuple[np.ndarray, np.ndarray]:
+    """The trapezoid rule's nodes and weights, in sd from the mode."""
+    steps = (np.arange(_NODES) - _NODES // 2) * _SPACING / _STRETCH
+    return _STRETCH * np.sinh(steps), _SPACING * np.cosh(steps)
+
+
+def _probes() -> np.ndarray:
+    """The plain sum, and three of the fastest waves, which a resolved integrand lacks."""
+    highest = np.pi * np.arange(_NODES)
+    lower = highest * (1 - 2 / _NODES)
+    return np.stack([np.ones(_NODES), np.cos(highest), np.cos(lower), np.sin(lower)], 1)
+
+
 def _frame_at(integrand: Integrand, z: Array) -> _Frame:
     """Scaled by the curvature; on a kink by the slope; and on a plateau by nothing."""
     _, gradient, matrix = integrand.structure.evaluate(integrand, z)
@@ -105,19 +109,19 @@ def _tolerance(top: Array) -> Array:
 
 def _trapezoid(integrand: Integrand, frame: _Frame) -> tuple[Integral, Array, Array]:
     """The integral, the highest log value seen, and whether the integral can be trusted."""
-    landmarks = integrand.landmarks()
-    points = jnp.concatenate([frame.centre + frame.scale * _OFFSETS, landmarks])
+    landmarks, (grid, weights) = integrand.landmarks(), _grid()
+    points = jnp.concatenate([frame.centre + frame.scale * grid, landmarks])
     log_values, under_negative = _log_values(integrand, points)
     top = jnp.max(log_values)
     values = jnp.exp(log_values - top)
-    sums = jnp.matmul(values[:_NODES], _PROBES * _WEIGHTS[:, None], precision="highest")
-    ends = (values[0] + values[_NODES - 1]) * _OFFSETS[-1]
+    sums = jnp.matmul(values[:_NODES], _probes() * weights[:, None], precision="highest")
+    ends = (values[0] + values[_NODES - 1]) * grid[-1]
     # A landmark that towers over the nodes beside it is a spike that the grid has missed.
     offsets = (landmarks - frame.centre) / frame.scale
-    beside = jnp.abs(jnp.sum(offsets[:, None] > _OFFSETS, 1)[:, None] - 0.5 - np.arange(_NODES)) < 1
+    beside = jnp.abs(jnp.sum(offsets[:, None] > grid, 1)[:, None] - 0.5 - np.arange(_NODES)) < 1
     neighbours = jnp.max(jnp.where(beside, values[:_NODES], 0), 1)
     missed = jnp.sum(jnp.where(values[_NODES:] > 2 * neighbours, values[_NODES:], 0))
-    error = jnp.max(jnp.abs(sums[1:])) / 30 + ends + missed * _OFFSETS[-1]
+    error = jnp.max(jnp.abs(sums[1:])) / 30 + ends + missed * grid[-1]
     settled = error < _tolerance(top) * sums[0]
     negative = jnp.max(under_negative) > top + jnp.log(_tolerance(top))
     status = jnp.where(negative, Status.FACTOR_NOT_POSITIVE, Status.OK).astype(jnp.int32)
@@ -139,22 +143,28 @@ def _by_panels(
 
     reach = by_precision(70, 28)
     ends = jnp.clip(to_v(integrand.limits()) * (1 - 8 * epsilon()), -reach, reach)
-    breaks = jnp.concatenate([_BREAKS, jnp.nan_to_num(to_v(integrand.landmarks()))])
+    breaks = jnp.concatenate([np.array(_BREAKS), jnp.nan_to_num(to_v(integrand.landmarks()))])
     breaks = jnp.sort(jnp.clip(breaks, *ends))
     tolerance = jnp.where(needed, _tolerance(top), jnp.inf)
     panels = adaptive.refine(function, breaks, _SPLITS, tolerance)
     total = jnp.sum(panels.size)
 
     # What lies beyond the ends, judged by the decay over the last stretch.
-    step = 0.05 * jnp.minimum(1, jnp.abs(ends))
-    last, before = function(jnp.concatenate([ends, ends - jnp.sign(ends) * step])).reshape(2, 2)
-    decay = jnp.log(before / last) / step
+    # Towards a bound it is exponential in z, and along the real line a power of z.
+    inner = ends - jnp.sign(ends) * 0.15 * jnp.minimum(1, jnp.abs(ends))
+    last, before = function(jnp.concatenate([ends, inner])).reshape(2, 2)
+    fall, widening = jnp.log(before / last), jnp.cosh(ends) / jnp.cosh(inner)
+    in_z = (fall + jnp.log(widening)) * jnp.cosh(ends) / jnp.abs(jnp.sinh(ends) - jnp.sinh(inner))
+    decay = jnp.where(jnp.abs(ends) < reach, in_z, fall / jnp.abs(ends - inner))
     beyond = jnp.sum(jnp.where(last > 0, jnp.where(decay > 0, last / decay, jnp.inf), 0)) / total
 
     error = panels.relative_error()
     allowed = _LARGEST_ERROR + 4 * _tolerance(top)
     status = jnp.select(
-        [~jnp.isfinite(total) | (beyond > by_precision(allowed, 1e-2)), ~(error < 10 * allowed)],
+        [
+            ~jnp.isfinite(total) | (beyond > allowed + by_precision(0, 1e-2)),
+            ~(error < 10 * allowed),
+        ],
         [Status.DIVERGENT, Status.UNRESOLVED],
         Status.OK,
     )
@@ -181,5 +191,6 @@ def _recompute(integrand: Integrand, frame: _Frame, top: Array, needs_panels: Ar
         log_value = jax.checkpoint(log_sum)(points, frame.scale * jnp.cosh(v) * weights)
         return log_value + jax.lax.stop_gradient(found.log_value - log_value)
 
-    quick = log_sum(frame.centre + frame.scale * _OFFSETS, frame.scale * _WEIGHTS)
+    grid, weights = _grid()
+    quick = log_sum(frame.centre + frame.scale * grid, frame.scale * weights)
     return when_needed(needs_panels, by_panels, quick)
