@@ -26,6 +26,7 @@ def _convolution(way):
 
 JOBS = {
     "marginal by hand": lambda: _marginal(marginals.by_hand),
+    "marginal, `at=`, `normalize=False`": lambda: _marginal(marginals.unnormalised),
     "marginal, `at=`": lambda: _marginal(marginals.at_points),
     "marginal, own nodes": lambda: _marginal(marginals.from_own_nodes),
     "convolution by hand": lambda: _convolution(convolutions.by_hand),
@@ -45,7 +46,7 @@ def measure(job, mode, repeats=3):
 
 def run():
     header("The first answer in a new process", "work", "JAX", "eager", "ratio", "`jit`", "ratio")
-    for job in ("marginal, `at=`", "marginal, own nodes", "convolution"):
+    for job in (job for job in JOBS if "by hand" not in job and "grid" not in job):
         peer = measure(job.split(",")[0] + " by hand", "jit")[0]
         ours = [measure(job, mode)[0] for mode in ("eager", "jit")]
         row(job, f"{peer:.2f} s", *(c for t in ours for c in (f"{t:.2f} s", times(t / peer))))

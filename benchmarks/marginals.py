@@ -31,6 +31,10 @@ def at_points(problem, at, X, y):
     return result.log_values, result.values
 
 
+def unnormalised(problem, at, X, y):
+    return density(problem, X, y, at=at, normalize=False).log_values
+
+
 def from_own_nodes(problem, at, X, y):
     result = density(problem, X, y)
     return result.logpdf(at) + result.log_mass

@@ -38,13 +38,14 @@ def map_in_chunks(function: Callable[..., Any], footprint: int, *batches: Any) -
 
 
 @jax.custom_batching.custom_vmap
-def _any_lane(flag: Array) -> Array:
+def any_lane(flag: Array) -> Array:
+    """Whether a flag is set in any member of any enclosing `vmap`. Never batched itself."""
     return jnp.any(flag)
 
 
-@_any_lane.def_vmap
+@any_lane.def_vmap
 def _any_lane_of_batch(size: int, batched: Any, flag: Array) -> tuple[Array, bool]:
-    return _any_lane(flag), False
+    return any_lane(flag), False
 
 
 def when_needed(needed: Array, work: Callable[[], Any], default: Any) -> Any:
@@ -52,7 +53,7 @@ def when_needed(needed: Array, work: Callable[[], Any], default: Any) -> Any:
 
     Under `vmap`, `lax.cond` would always run both branches.
     """
-    return jax.lax.cond(_any_lane(needed), lambda: select(needed, work(), default), lambda: default)
+    return jax.lax.cond(any_lane(needed), lambda: select(needed, work(), default), lambda: default)
 
 
 def select(condition: Array, if_true: Any, if_false: Any) -> Any:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from laplax._logistic import split_unit
 from laplax._pytree import pytree, static
 
 Shape = tuple[int, ...]
@@ -123,23 +124,6 @@ class Interval(Support):
 
     def coordinate_range(self, coordinate: int, shape: Shape) -> "Interval":
         return self.isolate(coordinate, shape)[2]
-
-
-@jax.custom_jvp
-def split_unit(z: Array) -> tuple[Array, Array, Array]:
-    """sigmoid(z), sigmoid(-z) and the log of their product, from one exponential."""
-    ratio = jnp.exp(-jnp.abs(z))
-    large = 1 / (1 + ratio)
-    small = ratio * large
-    log_product = 2 * jnp.log(large) - jnp.abs(z)
-    return jnp.where(z < 0, small, large), jnp.where(z < 0, large, small), log_product
-
-
-@split_unit.defjvp
-def _split_unit_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
-    below, above, _ = parts = split_unit(*primals)
-    change = below * above * tangents[0]
-    return parts, (change, -change, (above - below) * tangents[0])
 
 
 def largest() -> float:

@@ -115,3 +115,20 @@ def test_a_large_grid_needs_little_memory():
     for function in (log_values, jax.grad(lambda *data: log_values(*data).sum(), 2)):
         memory = jax.jit(function).lower(*data).compile().memory_analysis()
         assert memory.temp_size_in_bytes < 300e6
+
+
+def test_a_slanted_constraint_is_not_taken_for_the_end_of_the_domain():
+    def triangle(x):
+        return jnp.where((x[0] > 0) & (x[1] > 0) & (x[0] + x[1] < 1), 0, -jnp.inf)
+
+    density = lx.marginal(triangle, [0.3, 0.3], of=0)
+    assert_allclose([density.mean(), density.log_mass], [1 / 3, np.log(0.5)], atol=1e-6)
+
+    def half_normal(x):
+        return jnp.where(x[1] > x[0] - 1, -jnp.sum(x**2) / 2, -jnp.inf)
+
+    x = np.array([-1.0, 0.9, 1.1, 3.0])
+    exact = stats.norm.pdf(x) * stats.norm.sf(x - 1) / stats.norm.cdf(0.5**0.5)
+    assert_allclose(lx.marginal(half_normal, [0, 0], of=0).pdf(x), exact, rtol=1e-6)
+    by_laplace = lx.marginal(half_normal, [0, 0], of=0, rule=lx.Laplace(), throw=False)
+    assert by_laplace.status is lx.Status.NOT_SMOOTH

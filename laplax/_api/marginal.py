@@ -22,6 +22,8 @@ from laplax._results.density import Density
 from laplax._rules.default import choose_rule
 from laplax._status import Status
 
+_ANCHOR_TOLERANCE = 0.1  # in sd: the joint mode only places the nodes
+
 
 def marginal(
     logp: Callable[..., Array],
@@ -108,7 +110,9 @@ def _marginal(
 ) -> tuple[Density, Blame, Peak]:
     slices = _slices(model.prepared(), leaf, entry)
     start = slices.model.space.unconstrain(x0)
-    joint, factor = solver.solve(slices.model, start)
+    joint, factor = dataclasses.replace(solver, tolerance=_ANCHOR_TOLERANCE).solve(
+        slices.model, start
+    )
     curve = Curve(slices, slices.anchor(start, joint, factor), rule, solver)
     return *build_density(curve, at, request, joint.status), joint
 

@@ -22,7 +22,9 @@ def answer(query: Query, curve: Curve, table: Table, ok: Array) -> tuple[Array, 
         return _grow_and_answer(query, curve, table, ok)
     # In Python, the solver is compiled only if a query needs it, and once for all queries.
     while True:
-        value, status, wanted = _answer(query, curve.slices.support, table, table.log_values, ok)
+        value, status, wanted = _answer(
+            query, curve.slices.support, table.without_modes(), table.log_values, ok
+        )
         if not np.any(wanted):
             return value, status, table
         table = extend(curve, table, wanted)

@@ -14,9 +14,10 @@ from laplax._core.integrand import Integrand, Model
 from laplax._core.precision import epsilon
 from laplax._core.program import Program
 from laplax._hessians.base import Structure
+from laplax._logistic import split_unit
 from laplax._pytree import pytree
 from laplax._status import Status
-from laplax._supports import Interval, split_unit, unit_limits
+from laplax._supports import Interval, unit_limits
 
 _ZOOM_POINTS = 129
 

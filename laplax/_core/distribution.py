@@ -12,8 +12,7 @@ from numpy.polynomial.legendre import leggauss
 
 from laplax._batching import map_in_chunks
 from laplax._core import chebyshev
-from laplax._core.derivatives import implicit_root
-from laplax._core.precision import epsilon
+from laplax._core.roots import find_root
 from laplax._core.table import NODES, PANELS, End, Table
 from laplax._pytree import pytree
 from laplax._supports import Interval
@@ -159,36 +158,3 @@ def at_each(function: Callable[..., Array], *arrays: Array) -> Array:
     """A function of one point, over arrays of any one shape."""
     flat = map_in_chunks(function, 2 * _GAUSS_POINTS, *(array.ravel() for array in arrays))
     return flat.reshape(arrays[0].shape + flat.shape[1:])
-
-
-def find_root(
-    residual: Callable[[Any, Array], Array], inputs: Any, lower: Array, upper: Array
-) -> Array:
-    """Where `residual(inputs, ·)` rises through zero, by Newton's method within a bracket."""
-
-    def with_slope(inputs: Any, x: Array) -> tuple[Array, Array]:
-        return jax.jvp(lambda x: residual(inputs, x), (x,), (jnp.ones_like(x),))
-
-    def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        x, lower, upper, _, steps = state
-        value, slope = with_slope(fixed, x)
-        lower, upper = jnp.where(value < 0, x, lower), jnp.where(value < 0, upper, x)
-        newton = x - value / slope
-        usable = (
-            (newton >= lower) & (newton <= upper) & (slope > 0) & ((steps < 8) | (steps % 2 == 0))
-        )
-        new = jnp.where(usable, newton, (lower + upper) / 2)
-        # A Newton step squares the error, so a small one is the last.
-        enough = jnp.where(usable, epsilon() ** 0.6, 4 * epsilon()) * size
-        return new, lower, upper, jnp.abs(new - x) > enough, steps + 1
-
-    def correction(inputs: Any, x: Array, change: Array) -> Array:
-        slope = with_slope(inputs, x)[1]
-        return -change / jnp.where(slope > 0, slope, jnp.inf)
-
-    fixed, lower, upper = jax.lax.stop_gradient((inputs, lower, upper))
-    size = upper - lower
-    first: tuple[Array, ...]
-    first = ((lower + upper) / 2, lower, upper, jnp.array(True), jnp.array(0))
-    root = jax.lax.while_loop(lambda state: state[3] & (state[4] < 100), advance, first)[0]
-    return implicit_root(root, residual, correction, inputs)

@@ -25,6 +25,7 @@ _LBFGS_FROM_SIZE = 33
 _REUSE_FROM_SIZE = 12  # from here a Hessian costs enough gradients to be worth reusing
 _RUNAWAY_STEPS = 5  # steps that do not shrink, before a failure is blamed on a runaway
 _PATIENCE = 12  # steps with no slope left, in which the curvature must settle
+_SIDESTEPS = 10  # tries at a node whose start is outside the domain
 _KICK_COST = 5  # of that patience, so a saddle or a flat direction gets two kicks
 
 
@@ -55,7 +56,7 @@ class Newton:
 
     def node_tolerance(self, size: int) -> float:
         """The tolerance at each of many nodes. Laplace's own error is far larger."""
-        return self.tolerance or by_precision(1e-9 if size <= 3 else 1e-6, 1e-3)
+        return self.tolerance or by_precision(1e-8 if size <= 3 else 3e-5, 3e-3)
 
     def solve(self, integrand: Integrand, start: Array) -> tuple[Peak, Factor]:
         """The mode and its factorised Hessian, from a start that may be far away."""
@@ -65,7 +66,7 @@ class Newton:
             steps = 100 if start.size >= _LBFGS_FROM_SIZE else 0
         if steps:
             start = approach(integrand, start, steps)
-        tolerance = self.tolerance or by_precision(1e-10, 1e-5)
+        tolerance = self.tolerance or by_precision(1e-9, 1e-4)
         return _search(integrand, _first_state(integrand, start, start), tolerance, self.max_steps)
 
     def solve_node(self, integrand: Integrand, start: Array, fallback: Array) -> Peak:
@@ -74,8 +75,8 @@ class Newton:
         if start.size == 0:
             return _point_mass(integrand, start)
         state = _first_state(integrand, start, fallback)
-        tolerance, reuse = self.node_tolerance(start.size), start.size >= _REUSE_FROM_SIZE
-        return _search(integrand, state, tolerance, self.max_steps, reuse)[0]
+        tolerance = self.node_tolerance(start.size)
+        return _search(integrand, state, tolerance, self.max_steps, is_node=True)[0]
 
     def confirm(self, integrand: Integrand, z: Array) -> Peak:
         """Check a predicted mode with one exact Hessian. A near miss takes one step.
@@ -87,7 +88,7 @@ class Newton:
         step = factor.solve(gradient)
         decrement = jnp.sum(gradient * step)
         near = _is_definite(factor) & (decrement < 1) & jnp.isfinite(value + factor.log_det)
-        hit = near & (decrement < self.node_tolerance(z.size) ** 2)
+        hit = near & (decrement < (self.node_tolerance(z.size) / 10) ** 2)
         status = jnp.where(hit, Status.OK, Status.NO_CONVERGENCE).astype(jnp.int32)
         return Peak(jnp.where(near, z + step, z), value, factor.log_det, status)
 
@@ -124,6 +125,7 @@ class _State(NamedTuple):
     distance: Array  # of the last step that was taken
     evaluations: Array
     runs: Array  # steps in a row that did not shrink
+    restarts: Array
     doubts: Array  # spent on steps that had no slope left, and yet did not settle
     status: Array
 
@@ -231,9 +233,9 @@ def _move(state: _State, new: _Point, slope: Array, tolerance: float) -> _State:
     settled = ~state.fresh & (jnp.abs(drift) < 0.01)
     level = new.decrement < _noise_floor()
     stagnant = level & (new.decrement > old.decrement / 4)
-    # Near a pole of Laplace's formula, the determinant is far more sensitive than the mode.
+    # The log determinant must be closer still: near a pole it is far more sensitive than the mode.
     close = new.decrement < tolerance**2
-    close &= drift**2 * new.decrement <= 100 * tolerance**2 * old.decrement
+    close &= drift**2 * new.decrement <= (tolerance / 30) ** 2 * old.decrement
     converged = new.definite & settled & (close | stagnant)
     stationary = level & ~new.definite
     doubts = state.doubts + jnp.where(stationary, _KICK_COST, level & ~settled)
@@ -280,17 +282,23 @@ def _shorten(state: _State, new: _Point) -> _State:
     return state._replace(length=length, status=status)
 
 
-def _restart(state: _State, new: _Point) -> _State:
-    """The start or a kick was not finite: step aside, or retreat towards the last good point."""
-    old, first = state.point, state.evaluations == 0
+def _restart(state: _State, new: _Point, sidesteps: int) -> _State:
+    """The start or a kick was not finite: retreat to the last good point, then look either side.
+
+    So an undeclared constraint that cuts off the start is not taken for the end of the domain.
+    """
+    old, tries = state.point, state.restarts
+    nudge = (1 + jnp.abs(old.z)) * _nudge(old.z.size)
     # Only the gradient is at fault, as for a norm at zero.
-    aside = jnp.isfinite(new.value) & first
-    step = old.step + aside * 1e-3 * (1 + jnp.abs(new.z)) * _nudge(new.z.size)
-    exhausted = ~aside & (jnp.all(new.z == old.z) | (state.length == 0))
+    aside = jnp.isfinite(new.value) & (tries == 0)
+    step = jnp.where(tries < 2, old.step + aside * 1e-3 * nudge, nudge)
+    sideways = [sign * 0.1 ** (k + 0.5) for k in range(sidesteps // 2) for sign in (1, -1)]
+    lengths = jnp.array([0.25, 0, *sideways, 0])
     return state._replace(
         point=old._replace(value=new.value, step=step),
-        length=jnp.where(aside, 1, jnp.where(state.length > 0.1, state.length / 4, 0)),
-        status=jnp.where(exhausted, Status.NON_FINITE_START, _RUNNING),
+        length=jnp.where(aside, 1, lengths[tries]),
+        restarts=tries + 1,
+        status=jnp.where(tries >= 2 + sidesteps, Status.NON_FINITE_START, _RUNNING),
     )
 
 
@@ -300,12 +308,15 @@ def _first_state(integrand: Integrand, start: Array, fallback: Array) -> _State:
     point = _Point(
         fallback, zero, factor, no, jnp.where(jnp.isfinite(start), start - fallback, 0), zero
     )
-    return _State(point, zero + 1, ~no, zero, none, none, none, none + _RUNNING)
+    return _State(point, zero + 1, ~no, zero, none, none, none, none, none + _RUNNING)
 
 
 def _search(
-    integrand: Integrand, first: _State, tolerance: float, steps: int, reuse: bool = False
+    integrand: Integrand, first: _State, tolerance: float, steps: int, is_node: bool = False
 ) -> tuple[Peak, Factor]:
+    reuse = is_node and first.point.z.size >= _REUSE_FROM_SIZE
+    sidesteps = _SIDESTEPS if is_node else 0
+
     def advance(state: _State) -> _State:
         trial = _reuse_factor(integrand, state, tolerance) if reuse else state.trial
         new, gradient = _examine(integrand, trial)
@@ -313,7 +324,7 @@ def _search(
         accepted = jnp.isfinite(new.value) & jnp.isfinite(new.decrement)
         accepted &= state.fresh | _is_higher(state, new, slope)
         accepted = jnp.all(accepted & jnp.isfinite(new.step))
-        rejected = select(state.fresh, _restart(state, new), _shorten(state, new))
+        rejected = select(state.fresh, _restart(state, new, sidesteps), _shorten(state, new))
         state = select(accepted, _move(state, new, slope, tolerance), rejected)
         return state._replace(
             evaluations=state.evaluations + 1, status=state.status.astype(jnp.int32)

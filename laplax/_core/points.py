@@ -105,29 +105,25 @@ def _by_pilot(curve: Curve, t: Array, panels: int, count: int, pack: int) -> Arr
 
 def _finish(curve: Curve, points: Array, peaks: Peak, size: int) -> Peak:
     """Search at the points whose prediction missed, in packs of `size`."""
-    window = min(points.size, 32 * size)
+    window, hints = min(points.size, 32 * size), peaks.z
 
     def next_chunk(state: tuple[Array, Peak]) -> tuple[Array, Peak]:
         done, peaks = state
         start = jnp.minimum(done, points.size - window)
         status = jax.lax.dynamic_slice_in_dim(peaks.status, start, window)
-        missed = (status != Status.OK) & (start + np.arange(window, dtype=np.int32) >= done)
-        # Ties keep their order, so these are the first misses in the window.
-        flags, chosen = jax.lax.top_k(
-            jnp.pad(missed, (0, max(0, size - window))).astype(jnp.float32), size
-        )
-        chosen = start + jnp.where(flags > 0, chosen, chosen[0])
-
-        found = _search(curve, points[chosen], peaks.z[chosen])
+        index = start + jnp.arange(window, dtype=jnp.int32)
+        missed = (status != Status.OK) & (index >= done)
+        slots = jnp.where(missed, jnp.cumsum(missed, dtype=jnp.int32) - 1, size)
+        # Spare slots repeat the first miss of all, which is sure to be one.
+        chosen = jnp.full(size, first_miss).at[slots].set(index, mode="drop")
+        found = _search(curve, points[chosen], hints[chosen])
         peaks = jax.tree.map(lambda old, new: old.at[chosen].set(new), peaks, found)
-        return jnp.where(flags[-1] > 0, chosen[-1] + 1, start + window), peaks
+        return jnp.where(chosen[-1] > first_miss, chosen[-1] + 1, start + window), peaks
 
     def any_left(state: tuple[Array, Peak]) -> Array:
         return state[0] <= last_miss
 
-    misses, index = peaks.status != Status.OK, jnp.arange(points.size, dtype=jnp.int32)
-    first_miss, last_miss = (
-        jnp.argmax(misses).astype(jnp.int32),
-        jnp.max(jnp.where(misses, index, -1)),
-    )
+    misses, order = peaks.status != Status.OK, jnp.arange(points.size, dtype=jnp.int32)
+    first_miss = jnp.min(jnp.where(misses, order, points.size))
+    last_miss = jnp.max(jnp.where(misses, order, -1))
     return jax.lax.while_loop(any_left, next_chunk, (first_miss, peaks))[1]

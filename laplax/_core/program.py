@@ -17,11 +17,19 @@ import numpy as np
 from jax import Array
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
+from laplax import _logistic
 from laplax._core import fingerprint
 from laplax._pytree import pytree, static
 
 # XLA turns these powers into cheaper operations, if it can see them.
 _CHEAP_POWERS = (-2, -1, -0.5, 0.5, 1, 2, 3)
+
+
+_FASTER: dict[str, Callable[..., Array]] = {
+    "logaddexp": _logistic.logaddexp,
+    "softplus": _logistic.softplus,
+    "log_sigmoid": _logistic.log_sigmoid,
+}
 
 
 class _Step(NamedTuple):
@@ -106,7 +114,7 @@ class Code(fingerprint.Hashed):
         once: list[_Step] = []
         each_call: list[_Step] = []
         for equation, inputs, outputs in listing.equations:
-            step = _Step(functools.partial(fingerprint.bind, equation), inputs, outputs)
+            step = _Step(_runner(equation), inputs, outputs)
             if varying.isdisjoint(inputs) and not equation.effects:
                 once.append(step)
                 continue
@@ -161,6 +169,18 @@ def _run(steps: list[_Step], values: dict[int, Any], wanted: Sequence[int]) -> l
         results = step.run(*(values[slot] for slot in step.inputs))
         values.update(zip(step.outputs, results, strict=True))
     return [values[slot] for slot in wanted]
+
+
+def _runner(equation: JaxprEqn) -> Callable[..., Sequence[Any]]:
+    """The equation as a function, or a faster one with the same values."""
+    key = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}.get(equation.primitive.name)
+    function = equation.params[key] if key else None
+    if function is not None and fingerprint.is_from_jax(function):
+        faster = _FASTER.get(function.jaxpr.debug_info.func_name.lstrip("_"))
+        dtypes = {aval.dtype for aval in (*function.in_avals, *function.out_avals)}
+        if faster and len(dtypes) == 1 and dtypes.pop() in (jnp.float32, jnp.float64):
+            return lambda *inputs: [faster(*inputs)]
+    return functools.partial(fingerprint.bind, equation)
 
 
 def _is_matrix_times_vector(equation: JaxprEqn) -> bool:

@@ -13,9 +13,11 @@ from jax import Array
 
 from laplax._core import adaptive
 from laplax._core.chebyshev import outward
-from laplax._core.distribution import Distribution, at_each, find_root
+from laplax._core.derivatives import with_derivatives
+from laplax._core.distribution import Distribution, at_each
 from laplax._core.precision import by_precision, epsilon
 from laplax._core.program import Program
+from laplax._core.roots import find_root, follow_root
 from laplax._core.table import End, log_underflow
 from laplax._pytree import pytree, static
 
@@ -160,27 +162,50 @@ class ShortestInterval(Query):
 
 def _shortest(distribution: Distribution, outside: Array) -> Array:
     """Share `outside` between the tails, by a logit, so that the ends have equal density."""
-
-    def ends(inputs: tuple[Distribution, Array], logit: Array) -> Array:
-        masses = inputs[1] * jax.nn.sigmoid(-outward() * logit)
-        return jax.vmap(inputs[0].quantile)(masses, jnp.array([False, True]))
-
-    def imbalance(inputs: tuple[Distribution, Array], logit: Array) -> Array:
-        left, right = inputs[0].natural_log_density(ends(inputs, logit))
-        return left - right
-
     inputs = (distribution, outside)
-    fixed = jax.lax.stop_gradient(inputs)
-    logits = by_precision(1.0, 0.5) * jnp.sinh(jnp.linspace(-3.5, 3.5, 41))
-    u = jax.vmap(lambda logit: ends(fixed, logit))(logits)
-    widths = jnp.diff(fixed[0].natural(u))[:, 0]
-    best = jnp.clip(jnp.argmin(widths), 1, logits.size - 2)
-    logit = find_root(imbalance, inputs, logits[best - 1], logits[best + 1])
-    # If the density is highest at a bound, the interval starts there.
-    on_bound = widths[:: logits.size - 1] <= jnp.min(widths) * (1 + by_precision(1e-9, 1e-5))
-    on_bound &= jnp.array([True, ~on_bound[0]])
-    logit = jnp.select(list(on_bound), list(2 * outward() * logits[-1]), logit)
-    return jnp.where(on_bound, distribution.bounds, distribution.natural(ends(inputs, logit)))
+    fixed, grid = jax.lax.stop_gradient(inputs), jnp.linspace(-1, 1, 33)
+
+    def zoom(round: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        logits, *_, on_bound = state
+        u = jax.vmap(lambda logit: _ends(fixed, logit))(logits)
+        widths = jnp.diff(fixed[0].natural(u))[:, 0]
+        imbalances = jnp.abs(jnp.diff(fixed[0].natural_log_density(u))[:, 0])
+        # The widths pick the right minimum, but are too flat to pin it down.
+        best = jnp.argmin(jnp.where(round == 0, widths, imbalances))
+        lower, upper = logits[jnp.clip(best + np.array([-1, 1]), 0, grid.size - 1)]
+        # If the density is highest at a bound, the interval starts there.
+        as_short = widths[:: grid.size - 1] <= jnp.min(widths) * (1 + by_precision(1e-9, 1e-5))
+        as_short &= jnp.array([True, ~as_short[0]])
+        on_bound = jnp.where(round == 0, as_short, on_bound)
+        closer = (lower + upper + (upper - lower) * grid) / 2
+        closer = jnp.where(on_bound.any(), widest * (2.0 * on_bound[1] - 1), closer)
+        return closer, logits[best], u[best], on_bound
+
+    def recompute(inputs: tuple[Distribution, Array], logit: Array, on_bound: Array) -> Array:
+        def imbalance(inputs: tuple[Distribution, Array], logit: Array) -> Array:
+            left, right = inputs[0].natural_log_density(_ends(inputs, logit))
+            return left - right
+
+        return _ends(
+            inputs, jnp.where(on_bound.any(), logit, follow_root(imbalance, inputs, logit))
+        )
+
+    widest = by_precision(33, 16)
+    first: Any = (
+        widest / 2 * jnp.sinh(3.5 * grid) / np.sinh(3.5),
+        0.0,
+        jnp.zeros(2),
+        jnp.zeros(2, bool),
+    )
+    _, logit, u, on_bound = jax.lax.fori_loop(0, 8, zoom, first)
+    u = with_derivatives(u, recompute, inputs, logit, on_bound)
+    return jnp.where(on_bound, distribution.bounds, distribution.natural(u))
+
+
+def _ends(inputs: tuple[Distribution, Array], logit: Array) -> Array:
+    distribution, outside = inputs
+    masses = outside * jax.nn.sigmoid(-outward() * logit)
+    return jax.vmap(distribution.quantile)(masses, jnp.array([False, True]))
 
 
 class _Average(Query):

@@ -8,14 +8,14 @@ a node failed: a failure ends the table there, and is never interpolated over.
 
 import enum
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import when_needed
+from laplax._batching import any_lane, when_needed
 from laplax._core import chebyshev
 from laplax._core.chebyshev import outward
 from laplax._core.curve import Curve
@@ -101,6 +101,11 @@ class Table(NamedTuple):
         """Log of the share of the mass beyond each end."""
         log_decay = jnp.log(jnp.maximum(self.ends.decay, 0))
         return self.at_ends(self.log_values) - log_decay - self.rough_log_mass
+
+    def without_modes(self) -> "Table":
+        """The same values, in a shape that does not depend on the model."""
+        nothing: Any = None
+        return self._replace(modes=nothing, ends=self.ends._replace(z=nothing, drift=nothing))
 
     def nodes(self) -> Array:
         """In t, of shape (PANELS, NODES)."""
@@ -230,16 +235,16 @@ def extend(curve: Curve, table: Table, sides: Array) -> Table:
     span = _next_span(curve, table, end, left, limits)
 
     def work() -> Table:
-        return _judge(curve, table, end, _solve(curve, table, end, span), left, limits)
+        return _judge(curve, table, end, _solve(curve, table, end, span), sides, limits)
 
-    return when_needed(sides.any(), work, table)
+    return jax.lax.cond(any_lane(sides), work, lambda: table)
 
 
 def _judge(
-    curve: Curve, table: Table, end: Ends, panel: _Panel, left: Array, limits: Array
+    curve: Curve, table: Table, end: Ends, panel: _Panel, sides: Array, limits: Array
 ) -> Table:
-    """Add the panel to the table, or narrow the next one."""
-    first = table.used == 0
+    """Add the panel to the table, or narrow the next one. With no side wanted, do neither."""
+    first, left, wanted = table.used == 0, sides[0], sides[0] | sides[1]
     width = panel.span[1] - panel.span[0]
     narrowest = width < by_precision(2e-9, 2e-5)
     excess, room = _misfit(curve, table, panel)
@@ -248,11 +253,11 @@ def _judge(
     jump = (
         narrowest & ~first & (jnp.abs(end.decay) * (panel.t[-1] - panel.t[0]) < 1e-3) & (room > 1)
     )
-    accepted = jnp.all((panel.status == Status.OK) & (((excess < 1) & (room > 1)) | jump))
+    accepted = jnp.all((panel.status == Status.OK) & (((excess < 1) & (room > 1)) | jump) & wanted)
     order = excess ** (-1 / 10)
 
     def with_ends(table: Table, new: Ends) -> Table:
-        touched = first | (left == np.array([True, False]))
+        touched = wanted & (first | (left == np.array([True, False])))
         ends = jax.tree.map(
             lambda old, new: jnp.where(
                 touched.reshape((2,) + (1,) * (old.ndim - 1)), new, old
@@ -264,7 +269,7 @@ def _judge(
         state = jnp.where(
             spent & (ends.state == End.OPEN), jnp.int32(Status.UNRESOLVED), ends.state
         )
-        return table._replace(ends=ends._replace(state=state), attempts=table.attempts + 1)
+        return table._replace(ends=ends._replace(state=state), attempts=table.attempts + wanted)
 
     def accept() -> Table:
         growth = jnp.clip(0.8 * order, 0.7, jnp.where(width < 0.01, 16, 3))
@@ -317,7 +322,7 @@ def _misfit(curve: Curve, table: Table, panel: _Panel) -> tuple[Array, Array]:
     tolerance = by_precision(1e-7, 1e-5) * (1 + (depth + fall) / 100)
     blur = jnp.min(jnp.abs(panel.t) + 4 * jnp.abs(panel.points) * jnp.exp(-panel.log_slopes))
     rounding = epsilon() * (4 * jnp.maximum(-low, high) + 16 * blur * fall / length)
-    noise = rounding + jnp.max(panel.noise) + curve.solver.node_tolerance(curve.size) / 4
+    noise = rounding + jnp.max(panel.noise) + curve.solver.node_tolerance(curve.size) / 100
     # The quadrature of a panel copes with only so much of a fall.
     allowed = jnp.where(-depth < log_underflow(), jnp.inf, jnp.minimum(70 + 2 * depth, 300))
     return jnp.max(jnp.abs(tail)) / (tolerance + noise), allowed / fall

@@ -1,0 +1,52 @@
+"""The code in the docs, the docstrings and the example runs, and says what is true."""
+
+import doctest
+import pathlib
+import re
+
+import jax.numpy as jnp
+import leukaemia
+import matplotlib.image
+import models
+import pytest
+from numpy.testing import assert_allclose
+
+import laplax as lx
+
+ROOT = pathlib.Path(__file__).parents[1]
+PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if PYTHON_BLOCK.search(page.read_text())
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_on_a_page_runs(page):
+    code = "\n".join(PYTHON_BLOCK.findall(page.read_text()))
+    assert "assert" in code
+    exec(compile(code, page, "exec"), {})
+
+
+@pytest.mark.parametrize("function", [lx.laplace, lx.integrate, lx.marginal, lx.convolve])
+def test_a_docstring_example_prints_what_it_shows(function):
+    (example,) = doctest.DocTestFinder().find(function, globs={"lx": lx, "jnp": jnp})
+    outcome = doctest.DocTestRunner().run(example)
+    assert outcome.attempted and not outcome.failed
+
+
+def test_every_status_is_documented():
+    page = (ROOT / "docs/failures.md").read_text()
+    assert re.findall(r"^\| `([A-Z_]+)`", page, re.MULTILINE) == list(lx.Status.__members__)
+
+
+def test_the_example_prints_the_known_quantiles_and_saves_a_plot(tmp_path, capsys):
+    leukaemia.main(tmp_path / "plot.png")
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    checked = [row for row in rows if row[1:2] in (["laplax"], ["exact"])]
+    assert len(checked) == 6
+    for name, _, *quantiles in checked:
+        known = models.REFERENCES["gehan"][name]
+        assert_allclose(list(map(float, quantiles)), known["quantiles"], atol=0.01 * known["sd"])
+    assert matplotlib.image.imread(tmp_path / "plot.png").std() > 0
