@@ -40,7 +40,8 @@ def row(*cells):
 
 
 def ms(seconds):
-    return f"{seconds * 1e3:,.{3 if seconds < 1e-4 else 2 if seconds < 0.01 else 1 if seconds < 0.1 else 0}f} ms"
+    decimals = int(np.clip(-1 - np.floor(np.log10(seconds)), 0, 4))  # three significant figures
+    return f"{seconds * 1e3:,.{decimals}f} ms"
 
 
 def times(ratio):

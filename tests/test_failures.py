@@ -132,6 +132,15 @@ def test_a_failed_node_in_the_bulk_fails_the_density():
     assert_allclose(density.nodes[density.node_status != Status.OK], [2], atol=1e-6)
 
 
+def test_a_node_that_failed_is_not_stepped_over():
+    def logp(x, where):
+        return -(x[0] ** 2) / 2 - jnp.where(jnp.abs(x[0] - where) < 1e-5, 0, x[1] ** 2)
+
+    options = {"of": 0, "rule": lx.Laplace(), "throw": False}
+    node = float(lx.marginal(logp, [0, 1], args=(99.0,), **options).nodes[9])
+    assert lx.marginal(logp, [0, 1], args=(node,), **options).status is Status.NOT_POSITIVE_DEFINITE
+
+
 def test_a_failure_far_out_fails_only_what_needs_it():
     density = lx.marginal(loses_curvature, [0, 1], of=0, args=(9.0,), rule=lx.Laplace())
     assert_allclose(density.std(), 1, rtol=1e-7)

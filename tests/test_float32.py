@@ -60,3 +60,5 @@ def test_a_convolution_and_the_methods_of_its_density():
 def test_rounding_that_swamps_the_answer_asks_for_float64():
     with pytest.raises(lx.LaplaxError, match="jax_enable_x64"):
         lx.marginal(lambda x: 1e8 - jnp.sum(x**2), np.ones(3), of=0)
+    with pytest.raises(lx.LaplaxError, match="jax_enable_x64"):
+        lx.integrate(lambda x: -(((x - 0.5) / 1e-9) ** 2), 0.0)

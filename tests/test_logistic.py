@@ -30,6 +30,6 @@ def test_softplus_and_its_derivatives_are_right_to_rounding(softplus):
 
 
 def test_logaddexp_of_infinities_and_nan():
-    a, b = np.meshgrid(*[np.array([-np.inf, 1.0, np.inf, np.nan])] * 2)
+    a, b = jnp.meshgrid(*[jnp.array([-np.inf, 1.0, np.inf, np.nan])] * 2)
     program, _ = trace(jnp.logaddexp, a, b)
     assert_allclose(program(a, b), jnp.logaddexp(a, b))

@@ -10,8 +10,9 @@ from laplax._batching import select
 from laplax._core.curve import Curve, first_failure
 from laplax._core.derivatives import nan_unless
 from laplax._core.distribution import normalise
+from laplax._core.marching import tabulate
 from laplax._core.points import solve_at
-from laplax._core.table import differentiable_values, tabulate
+from laplax._core.table import differentiable_values
 from laplax._results.base import as_floats
 from laplax._results.density import Density, Normalised
 from laplax._status import Status

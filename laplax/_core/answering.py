@@ -10,8 +10,9 @@ from jax import Array
 from laplax._core.curve import Curve
 from laplax._core.derivatives import nan_unless
 from laplax._core.distribution import normalise
+from laplax._core.marching import extend, grow
 from laplax._core.queries import Query
-from laplax._core.table import End, Table, differentiable_values, extend, grow
+from laplax._core.table import End, Table, differentiable_values
 from laplax._status import Status
 from laplax._supports import Interval
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._core import queries
+from laplax._core import averages, queries
 from laplax._core.answering import answer
 from laplax._core.curve import Curve
 from laplax._core.rule import Rule
@@ -145,12 +145,12 @@ class Density(Result):
     @per_member
     def mean(self) -> Array:
         """The mean. A failure if the tails are too heavy for it to exist."""
-        return self._ask(queries.Moment(1))
+        return self._ask(averages.Moment(1))
 
     @per_member
     def std(self) -> Array:
         """The standard deviation. A failure if the tails are too heavy for it to exist."""
-        return self._ask(queries.Moment(2))
+        return self._ask(averages.Moment(2))
 
     @per_member
     def mode(self) -> Array:
@@ -186,7 +186,7 @@ class Density(Result):
         known = concrete(bounds)
         if known is not None and not known[0] <= known[1]:
             raise ValueError(f"expect needs lb <= ub, but got lb={lb}, ub={ub}.")
-        flat = self._ask(queries.Expectation(function, bounds))
+        flat = self._ask(averages.Expectation(function, bounds))
         value, ok = concrete(flat), concrete(self._whole.ok)
         if self._throw and value is not None and ok and not np.isfinite(value).all():
             raise LaplaxError(

@@ -54,8 +54,9 @@ class Quadrature(Rule):
         needs_panels = ~settled & ~hopeless
         search = functools.partial(_by_panels, fixed, frame, top, needs_panels)
         found = when_needed(needs_panels, lambda: search()[0], quick)
-        failed = (found.status != Status.OK) & (peak.status != Status.OK)
-        status = jnp.where(hopeless | failed, peak.status, found.status)
+        status = jnp.where(_rounding(frame, top) > 0.25, jnp.int32(Status.ROUNDING), found.status)
+        failed = (status != Status.OK) & (peak.status != Status.OK)
+        status = jnp.where(hopeless | failed, peak.status, status)
         log_value = with_derivatives(
             found.log_value, _recompute, integrand, frame, top, needs_panels
         )
@@ -103,8 +104,13 @@ def _log_values(integrand: Integrand, points: Array) -> tuple[Array, Array]:
     )
 
 
-def _tolerance(top: Array) -> Array:
-    return by_precision(1e-9, 2e-6) + epsilon() * jnp.abs(top)
+def _rounding(frame: _Frame, top: Array) -> Array:
+    """The relative noise in the integrand, from rounding its log and rounding the nodes."""
+    return epsilon() * (jnp.abs(top) + jnp.abs(frame.centre) / frame.scale)
+
+
+def _tolerance(frame: _Frame, top: Array) -> Array:
+    return by_precision(1e-9, 2e-6) + _rounding(frame, top)
 
 
 def _trapezoid(integrand: Integrand, frame: _Frame) -> tuple[Integral, Array, Array]:
@@ -122,8 +128,8 @@ def _trapezoid(integrand: Integrand, frame: _Frame) -> tuple[Integral, Array, Ar
     neighbours = jnp.max(jnp.where(beside, values[:_NODES], 0), 1)
     missed = jnp.sum(jnp.where(values[_NODES:] > 2 * neighbours, values[_NODES:], 0))
     error = jnp.max(jnp.abs(sums[1:])) / 30 + ends + missed * grid[-1]
-    settled = error < _tolerance(top) * sums[0]
-    negative = jnp.max(under_negative) > top + jnp.log(_tolerance(top))
+    settled = error < _tolerance(frame, top) * sums[0]
+    negative = jnp.max(under_negative) > top + jnp.log(_tolerance(frame, top))
     status = jnp.where(negative, Status.FACTOR_NOT_POSITIVE, Status.OK).astype(jnp.int32)
     log_value = top + jnp.log(sums[0] * frame.scale)
     return Integral(log_value, status, error / sums[0]), top, settled | negative
@@ -145,7 +151,7 @@ def _by_panels(
     ends = jnp.clip(to_v(integrand.limits()) * (1 - 8 * epsilon()), -reach, reach)
     breaks = jnp.concatenate([np.array(_BREAKS), jnp.nan_to_num(to_v(integrand.landmarks()))])
     breaks = jnp.sort(jnp.clip(breaks, *ends))
-    tolerance = jnp.where(needed, _tolerance(top), jnp.inf)
+    tolerance = jnp.where(needed, _tolerance(frame, top), jnp.inf)
     panels = adaptive.refine(function, breaks, _SPLITS, tolerance)
     total = jnp.sum(panels.size)
 
@@ -159,7 +165,7 @@ def _by_panels(
     beyond = jnp.sum(jnp.where(last > 0, jnp.where(decay > 0, last / decay, jnp.inf), 0)) / total
 
     error = panels.relative_error()
-    allowed = _LARGEST_ERROR + 4 * _tolerance(top)
+    allowed = _LARGEST_ERROR + 4 * _tolerance(frame, top)
     status = jnp.select(
         [
             ~jnp.isfinite(total) | (beyond > allowed + by_precision(0, 1e-2)),

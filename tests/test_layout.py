@@ -1,0 +1,18 @@
+import pathlib
+import re
+
+import laplax
+
+LAYERS = "_api _results _rules _core _hessians _supports _status _batching _logistic _pytree"
+
+
+def test_imports_point_down_the_layers():
+    package, order = pathlib.Path(laplax.__file__).parent, LAYERS.split()
+    imports = [
+        (path.relative_to(package).parts[0].removesuffix(".py"), imported)
+        for path in package.rglob("*.py")
+        if path.name != "__init__.py"
+        for imported in re.findall(r"from laplax(?:\.| import )(_\w+)", path.read_text())
+    ]
+    assert imports
+    assert [(a, b) for a, b in imports if order.index(a) > order.index(b)] == []
