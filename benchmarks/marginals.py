@@ -18,7 +18,7 @@ SIZES = [
     ("poisson", 3_000, 20),
     ("student", 2_000, 15),
     ("logistic", 500, 5),
-    ("logistic", 10_000, 50),
+    ("logistic", 4_000, 50),
 ]
 
 

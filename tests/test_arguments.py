@@ -52,6 +52,11 @@ def test_args_may_hold_indices_settings_and_tables():
     assert_allclose(lx.laplace(logp, [0, 0], args=(data, 2, "identity", design)).mode, [2.5, 4.5])
 
 
+def test_a_list_of_starts_may_have_a_list_of_supports():
+    gaussian = lx.laplace(lambda x: -(x[0] ** 2) - x[1], [-1, 5], support=[lx.real, lx.positive])
+    assert_allclose(gaussian.mode, [0, 1], atol=1e-9)
+
+
 def test_missing_values_are_not_read_as_numbers():
     for y in (pd.Series([1, None], dtype="Int64"), np.ma.array([1, 2], mask=[0, 1]), [1.0, None]):
         with pytest.raises(lx.LaplaxError, match="NaN"):
@@ -77,7 +82,9 @@ MISTAKES = {
     ),
     "needs square matrices": lambda: lx.laplace(bowl, [1, 1], support=lx.positive_definite),
     "support names 'c'": lambda: lx.laplace(bowl, NAMED, support={"c": lx.unit}),
-    "make x0 a dict or a tuple": lambda: lx.laplace(bowl, [1, 1], support=[lx.real, lx.positive]),
+    "make x0 a dict or a tuple": lambda: lx.laplace(
+        bowl, np.ones(2), support=[lx.real, lx.positive]
+    ),
     "must be a support": lambda: lx.laplace(bowl, 1.0, support="positive"),
     "lower < upper": lambda: lx.interval(2, 1),
     r"write args=\(y,\)": lambda: lx.laplace(bowl, 0.0, args=np.ones(3)),

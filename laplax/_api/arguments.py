@@ -30,10 +30,12 @@ def build_model(
     name: str = "logp",
 ) -> tuple[Model, Any]:
     """The traced model, and `x0` as a pytree of float arrays."""
+    # With a list of supports, a list of numbers is a pytree and not one array.
+    by_entry = x0 if isinstance(support, list | tuple) else None
     x0 = jax.tree.map_with_path(
         lambda path, leaf: as_floats(leaf, "x0" + jax.tree_util.keystr(path)),
         x0,
-        is_leaf=_is_list_of_numbers,
+        is_leaf=lambda node: node is not by_entry and _is_list_of_numbers(node),
     )
     space = _build_space(x0, support)
     hessian = Dense() if hessian is None else hessian

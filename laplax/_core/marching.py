@@ -123,11 +123,10 @@ def _judge(
     width = panel.span[1] - panel.span[0]
     narrowest = width < by_precision(2e-9, 2e-5)
     excess, room = _misfit(curve, table, panel)
-    # A jump is stepped over once the panel is too narrow to matter. Unlike a pole, it comes
-    # without warning.
-    jump = (
-        narrowest & ~first & (jnp.abs(end.decay) * (panel.t[-1] - panel.t[0]) < 1e-3) & (room > 1)
-    )
+    # A jump is stepped over once the panel is too narrow to matter. A pole is not, and it gives
+    # warning by rising steeply.
+    rise = -end.decay * (panel.t[-1] - panel.t[0])
+    jump = narrowest & ~first & (rise < 1e-3) & (room > 1)
     accepted = jnp.all((panel.status == Status.OK) & (((excess < 1) & (room > 1)) | jump) & wanted)
     order = excess ** (-1 / 10)
 
