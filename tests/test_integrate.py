@@ -47,6 +47,18 @@ def test_gamma_functions_over_many_orders_of_magnitude():
     assert_allclose(jax.vmap(log_gamma)(a), special.gammaln(a), rtol=0, atol=1e-8)
 
 
+def test_cusps_of_any_power_place_and_scale():
+    rng = np.random.default_rng(0)
+    power, scale = 10 ** rng.uniform(-0.3, 1, 1000), 10 ** rng.uniform(-6, 6, 1000)
+    centre = scale * 10 ** rng.uniform(-2, 4, 1000)
+
+    def integral(power, scale, centre):
+        return lx.integrate(lambda x: -(jnp.abs((x - centre) / scale) ** power), 0.0).value
+
+    exact = 2 * scale * special.gamma(1 + 1 / power)
+    assert_allclose(jax.vmap(integral)(power, scale, centre), exact, rtol=1e-6)
+
+
 def test_a_spike_on_a_bound_is_extrapolated_past_the_last_float():
     estimate = lx.integrate(lambda x: 4 * jnp.log(x) - 0.6 * jnp.log1p(-x), 0.5, support=lx.unit)
     assert_allclose(estimate.value, special.beta(5, 0.4), rtol=1e-6)

@@ -1,5 +1,6 @@
 """From a curve to a `Density`: the part that `marginal` and `convolve` share."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -30,7 +31,7 @@ class Request(NamedTuple):
 class Blame(NamedTuple):
     """The first failed node."""
 
-    point: Array
+    point: Array  # infinite if no one node is at fault
     z: Array  # where its search stopped
     is_own_node: Array
 
@@ -48,7 +49,7 @@ def build_density(
     # Only a start that is not finite is fatal: the nodes can do without a joint mode.
     fatal = search_status == Status.NON_FINITE_START
     status = jnp.where(fatal, search_status, Status.OK).astype(jnp.int32)
-    blame = Blame(jnp.array(jnp.nan), curve.anchor.z, jnp.array(False))
+    blame = Blame(jnp.array(jnp.inf), curve.anchor.z, jnp.array(False))
     table = normalised = log_values = at_status = None
 
     if request.normalize:
@@ -60,7 +61,7 @@ def build_density(
         ok = status == Status.OK
         normalised = Normalised(curve, table, nan_unless(ok, log_mass), ok)
         edge = curve.slices.support.forward(table.to_t(table.span))[0]
-        point = jax.lax.stop_gradient(jnp.where(table.ends.blocked, edge, jnp.nan))
+        point = jax.lax.stop_gradient(jnp.where(table.ends.blocked, edge, jnp.inf))
         blame = Blame(point[side], table.ends.z[side], ~ok)
         status = jnp.where(ok, status, first_failure(search_status, status))
 
@@ -82,9 +83,9 @@ def build_density(
 def describe_node(status: Status, blame: Blame, request: Request, parameter: str) -> str:
     explanation = status.explain(request.function_name, parameter)
     point = float(blame.point)
-    if point != point:
-        if blame.is_own_node:
-            return f"The density of {request.name} cannot be normalised.\n{explanation}"
+    if math.isinf(point):
+        return f"The density of {request.name} cannot be normalised.\n{explanation}"
+    if math.isnan(point):
         return "at holds NaN. Every point must be a number."
     message = f"The density failed at {request.name} = {point:.6g}.\n{explanation}"
     if blame.is_own_node:

@@ -78,7 +78,7 @@ def _evidence(integrand: Integrand, z: Array) -> tuple[Array, Array, Array]:
 
 def _precision_hint(status: Status) -> str:
     prone = (Status.NO_CONVERGENCE, Status.NOT_POSITIVE_DEFINITE, Status.NOT_SMOOTH)
-    if by_precision(0, 1) and status in (*prone, Status.UNRESOLVED):
+    if by_precision(0, 1) and status in (*prone, Status.DIVERGENT, Status.UNRESOLVED):
         return (
             "\nThis ran in float32, whose rounding can also cause it. "
             'Turn on float64 with jax.config.update("jax_enable_x64", True).'

@@ -95,13 +95,12 @@ class Curve:
 
     def integrate_again(self, points: Array, modes: Array) -> Array:
         """The log values at points whose modes are known. Only differentiation needs this."""
-        fixed = jax.lax.stop_gradient(self)
-        peaks = fixed.confirm(jax.lax.stop_gradient(points), modes) if self.size else None
         zeros = jnp.zeros(points.shape)
-        value, log_det = (zeros, zeros) if peaks is None else (peaks.value, peaks.log_det)
-        return self.integrate(
-            points, Peak(modes, value, log_det, zeros.astype(jnp.int32))
-        ).log_value
+        peaks = Peak(modes, zeros, zeros, zeros.astype(jnp.int32))
+        if self.size:
+            found = jax.lax.stop_gradient(self).confirm(jax.lax.stop_gradient(points), modes)
+            peaks = peaks._replace(value=found.value, log_det=found.log_det)
+        return self.integrate(points, peaks).log_value
 
     def integrate(self, points: Array, peaks: Peak) -> Integral:
         def at(point: Array, peak: Peak) -> Integral:

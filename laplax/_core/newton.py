@@ -96,14 +96,16 @@ class Newton:
 def check_smooth(integrand: Integrand, peak: Peak, factor: Factor) -> Peak:
     """Fail a peak whose slopes, just either side, belie its Hessian.
 
-    A search that starts exactly on a kink can see no slope, and never meets the kink.
+    A search that starts exactly on a kink sees no slope, and one that hops across a cusp sees
+    the same curvature on both sides.
     """
     integrand, size = jax.lax.stop_gradient(integrand), peak.z.size
     noise = by_precision(1e-3, 1e-1) * _nudge(size) / np.linalg.norm(_nudge(size))
     offset = factor.colour(jnp.asarray(noise))
     slopes = jax.vmap(lambda side: jax.grad(integrand.__call__)(peak.z + side * offset) @ offset)
     before, after = slopes(jnp.array([-1.0, 1.0]))
-    kinked = (peak.status == Status.OK) & (before - after > 6 * (noise @ noise))
+    ratio = (before - after) / (2 * noise @ noise)
+    kinked = (peak.status == Status.OK) & ((ratio > 3) | (ratio < by_precision(0.7, 0.3)))
     return peak._replace(status=jnp.where(kinked, jnp.int32(Status.NOT_SMOOTH), peak.status))
 
 
@@ -124,7 +126,7 @@ class _State(NamedTuple):
     fresh: Array  # the trial is a start or a kick, so it need not be higher
     distance: Array  # of the last step that was taken
     evaluations: Array
-    runs: Array  # steps in a row that did not shrink
+    runs: Array  # steps in a row that neither shrank nor overshot
     restarts: Array
     doubts: Array  # spent on steps that had no slope left, and yet did not settle
     status: Array
@@ -224,7 +226,8 @@ def _move(state: _State, new: _Point, slope: Array, tolerance: float) -> _State:
     """Accept the trial, decide whether the search is over, and propose the next one."""
     old = state.point
     distance = jnp.where(state.fresh, 0, jnp.max(jnp.abs(new.z - old.z)))
-    runs = jnp.where(distance > 0.9 * state.distance, state.runs + 1, 0)
+    onward = (distance > 0.9 * state.distance) & (slope > -1e-3 * old.decrement)
+    runs = jnp.where(onward, state.runs + 1, 0)
     runs, distance = select(distance > 0, (runs, distance), (state.runs, state.distance))
     state = state._replace(runs=runs, distance=distance)
 

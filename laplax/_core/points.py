@@ -16,9 +16,8 @@ from laplax._core.integrand import Peak
 from laplax._core.table import NODES, Table
 from laplax._status import Status
 
-_PILOT_FROM = 25  # points; for fewer, predicting costs more than it saves
-_MAX_PILOT_PANELS = 192
-_MAX_PACK = 384
+_CHEAP_FOOTPRINT = 256
+_WIDE_PACK, _FEW_NODES = 384, 6
 
 
 def solve_at(curve: Curve, at: Array, table: Table | None) -> tuple[Array, Array, Array]:
@@ -54,12 +53,14 @@ def solve_at(curve: Curve, at: Array, table: Table | None) -> tuple[Array, Array
 def _find_peaks(curve: Curve, points: Array, table: Table | None) -> Peak:
     t = curve.slices.support.inverse(points)
     guided = table is not None and curve.slices.follows_path
-    if curve.size == 0 or (not guided and points.size < _PILOT_FROM):
+    # Below the first count a pilot costs more than it saves. From the second, many short panels
+    # pay: they predict in fewer operations, and confine a change of mode to a few points.
+    few, many = (1024, 1024) if curve.footprint <= _CHEAP_FOOTPRINT else (25, 8192)
+    if curve.size == 0 or (not guided and points.size < few):
         return curve.search(points, curve.anchor.predict(t), curve.anchor.z)
     # Every search takes a pack of the same size, so it is compiled once.
-    many = points.size >= 32_768
-    panels, count = (_MAX_PILOT_PANELS, 6) if many else (max(1, points.size // 1024), NODES)
-    pack = _MAX_PACK if many else NODES * panels
+    pack, count = (_WIDE_PACK, _FEW_NODES) if points.size >= many else (NODES, NODES)
+    panels = pack // count * (3 if points.size >= 32_768 else 1)
     if table is not None and guided:
         predictions, interpolated = table.predict(t)
     else:

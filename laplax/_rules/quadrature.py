@@ -24,7 +24,7 @@ from laplax._status import Status
 _NODES, _SPACING, _STRETCH = 96, 0.2, 3.0  # reaches 35 sd
 _BREAKS = (-np.inf, -12, -5, -2.5, -1.3, 0, 1.3, 2.5, 5, 12, np.inf)  # in asinh(sd)
 _SPLITS = 116
-_LARGEST_ERROR = 1e-4  # beyond it the integral is a failure
+_LARGEST_ERROR = 1e-3  # as estimated; beyond it the integral is a failure
 
 
 @pytree
@@ -43,7 +43,7 @@ class Quadrature(Rule):
             )
 
     def lanes(self, size: int) -> int:
-        return _NODES
+        return 1024  # with the panels and their bookkeeping
 
     def integrate(self, integrand: Integrand, peak: Peak) -> Integral:
         fixed = jax.lax.stop_gradient(integrand)
@@ -165,12 +165,9 @@ def _by_panels(
     beyond = jnp.sum(jnp.where(last > 0, jnp.where(decay > 0, last / decay, jnp.inf), 0)) / total
 
     error = panels.relative_error()
-    allowed = _LARGEST_ERROR + 4 * _tolerance(frame, top)
+    allowed = _LARGEST_ERROR + 40 * _tolerance(frame, top)
     status = jnp.select(
-        [
-            ~jnp.isfinite(total) | (beyond > allowed + by_precision(0, 1e-2)),
-            ~(error < 10 * allowed),
-        ],
+        [~jnp.isfinite(total) | (beyond > allowed + by_precision(0, 1e-2)), ~(error < allowed)],
         [Status.DIVERGENT, Status.UNRESOLVED],
         Status.OK,
     )
