@@ -38,7 +38,7 @@ FAILURES = {
     ),
     "kink": (lambda x: -3 * jnp.abs(x) - (x - 1) ** 2, 2.0, Status.NOT_SMOOTH, "kink"),
     "start on a kink": (lambda x: -jnp.maximum(x, -x) - x**2, 0.0, Status.NOT_SMOOTH, "kink"),
-    "cusp": (lambda x: -(jnp.abs(x - 0.3) ** 1.5), 0.300001, Status.NOT_SMOOTH, "kink"),
+    "cusp": (lambda x: -(jnp.abs(x - 0.3) ** 1.5), 0.3000001, Status.NOT_SMOOTH, "kink"),
     "cliff": (
         lambda x: jnp.where(x > 0, -((x + 1) ** 2), -jnp.inf),
         1.0,

@@ -210,7 +210,8 @@ def _is_higher(state: _State, new: _Point, slope: Array) -> Array:
     gain = jnp.where(jnp.abs(gain) > noise, gain, state.length * (old.decrement + slope) / 2)
     basin = by_precision(1e-6, 5e-2)
     trusted = old.definite & (state.length == 1) & (old.decrement < basin)
-    return gain >= jnp.where(trusted, -basin, 1e-4 * state.length * old.decrement)
+    # A real share of the promised gain, or the search could hop across the mode for ever.
+    return gain >= jnp.where(trusted, -basin, jnp.minimum(state.length, 1) * old.decrement / 20)
 
 
 def _nudge(size: int) -> np.ndarray:
