@@ -1,7 +1,7 @@
 """What only a new process can measure: the first answer, and peak memory."""
 
 import functools
-import resource
+import pathlib
 import subprocess
 import sys
 import time
@@ -37,22 +37,21 @@ JOBS = {
 }
 
 
-def measure(job, mode, repeats=3):
-    """Medians of the first call's seconds, the second's, and the peak memory in bytes."""
-    command = [sys.executable, __file__, job, mode]
-    runs = [subprocess.check_output(command, text=True).split() for _ in range(repeats)]
-    return np.median(np.array(runs, float), 0)
+def measure(job, mode):
+    """The seconds of the first call and of the second, and the peak memory in bytes."""
+    output = subprocess.check_output([sys.executable, __file__, job, mode], text=True)
+    return [float(number) for number in output.split()]
 
 
 def run():
     header("The first answer in a new process", "work", "JAX", "eager", "ratio", "`jit`", "ratio")
     for job in (job for job in JOBS if "by hand" not in job and "grid" not in job):
-        peer = measure(job.split(",")[0] + " by hand", "jit")[0]
-        ours = [measure(job, mode)[0] for mode in ("eager", "jit")]
+        turns = [(job.split(",")[0] + " by hand", "jit"), (job, "eager"), (job, "jit")]
+        peer, *ours = np.median([[measure(*turn)[0] for turn in turns] for _ in range(5)], 0)
         row(job, f"{peer:.2f} s", *(c for t in ours for c in (f"{t:.2f} s", times(t / peer))))
     header("Large grids, n = 1,000 and d = 10", "work", "warm time", "peak memory of the process")
     for job in (job for job in JOBS if job.startswith("grid")):
-        _, seconds, memory = measure(job, "eager", repeats=1)
+        _, seconds, memory = measure(job, "eager")
         row(job, f"{seconds:.2f} s", f"{memory / 1e9:.2f} GB")
 
 
@@ -64,4 +63,6 @@ if __name__ == "__main__":
         start = time.perf_counter()
         jax.block_until_ready(function(*data))
         print(time.perf_counter() - start)
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+    # Linux only. `ru_maxrss` would include the parent's peak.
+    status = pathlib.Path("/proc/self/status").read_text()
+    print(int(status.split("VmHWM:")[1].split()[0]) * 1024)

@@ -55,11 +55,9 @@ def build_density(
     if request.normalize:
         table, own_status, side = tabulate(jax.lax.stop_gradient(curve))
         status = first_failure(status, own_status)
-        log_mass = normalise(
-            table, curve.slices.support, differentiable_values(curve, table)
-        ).log_mass
         ok = status == Status.OK
-        normalised = Normalised(curve, table, nan_unless(ok, log_mass), ok)
+        node_values = differentiable_values(curve, table)
+        log_mass = nan_unless(ok, normalise(table, curve.slices.support, node_values).log_mass)
         edge = curve.slices.support.forward(table.to_t(table.span))[0]
         point = jax.lax.stop_gradient(jnp.where(table.ends.blocked, edge, jnp.inf))
         blame = Blame(point[side], table.ends.z[side], ~ok)
@@ -76,6 +74,9 @@ def build_density(
     elif at is not None:
         log_values, at_status = at, at.astype(jnp.int32)
 
+    if table is not None:
+        values = None if log_values is None else jnp.exp(log_values - log_mass)
+        normalised = Normalised(curve, table, log_mass, ok, values)
     labels = request.name, request.function_name, request.throw
     return Density(at, log_values, at_status, curve.rule, status, *labels, normalised), blame
 

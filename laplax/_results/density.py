@@ -26,12 +26,13 @@ if TYPE_CHECKING:
 
 @pytree
 class Normalised:
-    """What the methods of a `Density` work from."""
+    """What a `Density` has only if it is normalised."""
 
     curve: Curve
     table: Table
     log_mass: Array
     ok: Array
+    values: Array | None
 
 
 @pytree
@@ -71,10 +72,9 @@ class Density(Result):
         return self._whole.log_mass
 
     @property
-    @per_member
     def values(self) -> Array | None:
         """The normalised density at `at`."""
-        return None if self.log_values is None else jnp.exp(self.log_values - self.log_mass)
+        return self._whole.values
 
     @property
     def nodes(self) -> Array:
