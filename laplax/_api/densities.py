@@ -58,7 +58,7 @@ def build_density(
         ok = status == Status.OK
         node_values = differentiable_values(curve, table)
         log_mass = nan_unless(ok, normalise(table, curve.slices.support, node_values).log_mass)
-        edge = curve.slices.support.forward(table.to_t(table.span))[0]
+        edge = table.end_points(curve.slices.support)
         point = jax.lax.stop_gradient(jnp.where(table.ends.blocked, edge, jnp.inf))
         blame = Blame(point[side], table.ends.z[side], ~ok)
         status = jnp.where(ok, status, first_failure(search_status, status))

@@ -67,11 +67,11 @@ class Moment(_Average):
     power: int = static()
 
     def components(self, distribution: Distribution, x: Array) -> Array:
-        return ((x - distribution.natural(jnp.zeros(()))) ** self.power)[:, None]
+        return ((x - distribution.centre) ** self.power)[:, None]
 
     def answer(self, distribution: Distribution) -> Array:
         u, masses = self.on_grid(distribution)
-        centre = distribution.natural(jnp.zeros(()))
+        centre = distribution.centre
         offsets = distribution.natural(u) - centre
         shift = jnp.sum(masses * offsets)
         if self.power == 1:

@@ -42,15 +42,20 @@ class Distribution:
     @property
     def bounds(self) -> Array:
         """Where the density ends, on the natural scale."""
-        walls = self.natural(self.table.span)
+        walls = self.table.end_points(self.support)
         return jnp.where(self.table.ends.state == End.WALL, walls, jnp.stack(self.support.bounds))
+
+    @property
+    def centre(self) -> Array:
+        """The centre of the table, on the natural scale."""
+        return self.natural(jnp.zeros(()))
 
     def natural(self, u: Array) -> Array:
         return self.support.forward(self.table.to_t(u))[0]
 
     def coordinate(self, x: Array) -> Array:
         """u for a point inside the support, and the centre for any other."""
-        safe = jnp.where(self.support.inside(x), x, self.natural(jnp.zeros(())))
+        safe = jnp.where(self.support.inside(x), x, self.centre)
         return self.table.to_u(self.support.inverse(safe))
 
     def _clipped(self, u: Array) -> tuple[Array, Array]:
@@ -91,7 +96,7 @@ class Distribution:
         half = (upper_edge - lower_edge) / 2
         stretch = self.table.stretch(lower_edge + half * (1 + xs))
         density = jnp.exp(chebyshev.evaluate(self.coefficients, xs, panel)) * stretch
-        part = jnp.sum(leggauss(_GAUSS_POINTS)[1] * density) * half * (1 - edge * x) / 2
+        part = jnp.sum(_gauss_weights() * density) * half * (1 - edge * x) / 2
         mass = self._outside_masses()[side, panel + side] + part
         # Beyond an end: what is left of this tail, or all but what is left of the other.
         outward = (u > inner) == upper
@@ -124,6 +129,10 @@ def _gauss_nodes() -> np.ndarray:
     return leggauss(_GAUSS_POINTS)[0]
 
 
+def _gauss_weights() -> np.ndarray:
+    return leggauss(_GAUSS_POINTS)[1]
+
+
 def _log_extents(table: Table) -> Array:
     """An end that was still rising when it closed has failed, and has no tail to add."""
     return -jnp.log(jnp.where(table.ends.decay > 0, table.ends.decay, 1))
@@ -138,9 +147,7 @@ def normalise(table: Table, support: Interval, log_values: Array) -> Distributio
     coefficients = jnp.where(used, coefficients, 0)
 
     lower, upper = table.edges[:-1], table.edges[1:]
-    weights = (
-        table.stretch(chebyshev.place(lower, upper, _gauss_nodes())) * leggauss(_GAUSS_POINTS)[1]
-    )
+    weights = table.stretch(chebyshev.place(lower, upper, _gauss_nodes())) * _gauss_weights()
     densities = jnp.exp(
         chebyshev.apply(chebvander(_gauss_nodes(), NODES - 1), coefficients, axis=1)
     )

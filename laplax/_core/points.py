@@ -33,7 +33,7 @@ def solve_at(curve: Curve, at: Array, table: Table | None) -> tuple[Array, Array
     if curve.size and table is None:
         zero = jnp.zeros_like(zero)  # -inf may only mean that the search started in the wrong place
     elif curve.size and table is not None:
-        lower, upper = support.forward(table.to_t(table.span))[0]
+        lower, upper = table.end_points(support)
         zero &= (points < lower) | (points > upper)
     no_mass |= zero
 

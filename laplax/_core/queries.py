@@ -44,7 +44,7 @@ def _tail_matters(distribution: Distribution, log_mass: Array) -> Array:
 
 
 def _outermost(distribution: Distribution, x: Array) -> Array:
-    inside, centre = distribution.support.inside(x), distribution.natural(jnp.zeros(()))
+    inside, centre = distribution.support.inside(x), distribution.centre
     x = jnp.append(jnp.where(inside, x, centre), centre)
     return jnp.stack([jnp.min(x), jnp.max(x)])
 

@@ -17,6 +17,7 @@ from laplax._core.curve import Curve
 from laplax._core.derivatives import with_derivatives
 from laplax._core.precision import by_precision
 from laplax._status import Status
+from laplax._supports import Interval
 
 PANELS, NODES = 64, 16
 
@@ -82,6 +83,10 @@ class Table(NamedTuple):
     @property
     def span(self) -> Array:
         return self.edges[::PANELS]
+
+    def end_points(self, support: Interval) -> Array:
+        """Where the table ends, on the natural scale."""
+        return support.forward(self.to_t(self.span))[0]
 
     def at_ends(self, values: Array) -> Array:
         """The first and the last of some values at the nodes."""

@@ -91,7 +91,7 @@ class Density(Result):
         table, support = self._whole.table, self._whole.curve.slices.support
         points = support.forward(table.nodes())[0]
         points = jnp.where(jnp.arange(PANELS)[:, None] < table.used, points, jnp.nan)
-        blocked, ends = table.ends.blocked, support.forward(table.to_t(table.span))[0]
+        blocked, ends = table.ends.blocked, table.end_points(support)
         points = jnp.append(points, jnp.where(blocked, ends, jnp.nan))
         status = jnp.append(jnp.zeros(PANELS * NODES, jnp.int32), table.ends.state * blocked)
         order = jnp.argsort(points)
@@ -107,7 +107,7 @@ class Density(Result):
         known = concrete(status) if self._throw else None
         if known is not None and known.any():
             side = int(np.argmax(known != Status.OK))
-            end = whole.curve.slices.support.forward(table.to_t(table.span))[0][side]
+            end = table.end_points(whole.curve.slices.support)[side]
             cause = Status(known[side])
             raise LaplaxError(
                 f"This needs the density of {self.name} beyond {concrete(end):.6g}, "
