@@ -17,6 +17,10 @@ class Status(enum.IntEnum):
     UNRESOLVED = 8
     ROUNDING = 9
     NOT_SCALAR = 10
+    NOT_GAUSSIAN = 11
+    NOT_MONOTONE = 12
+    BAD_FUNCTION = 13
+    BAD_BOUNDS = 14
 
     def explain(self, function: str = "logp", parameter: str = "a parameter") -> str:
         """The cause and the remedy, in terms of the user's function and parameter."""
@@ -46,8 +50,8 @@ _EXPLANATIONS = {
         "The Hessian of -{function} is not positive definite where the search ended: "
         "there is no curvature along {parameter}.\n"
         "It may be unused, be confounded with another parameter, or sit on a flat top. "
-        "Remove it, or give it a proper prior. In one dimension, rule=Quadrature() copes with "
-        "a flat top, such as where a mode splits in two."
+        "Remove it, or give it a proper prior. Where a mode splits in two, "
+        "rule=Importance(n, key) copes, as does Quadrature() in one dimension."
     ),
     Status.NOT_SMOOTH: (
         "{function} peaks on a kink or on the edge of its domain, along {parameter}, "
@@ -65,8 +69,8 @@ _EXPLANATIONS = {
     ),
     Status.UNRESOLVED: (
         "The nodes cannot resolve {function}: it has a pole, or too many jumps or wiggles.\n"
-        "Declare bounds with support=. Laplace() has a pole wherever a mode splits in two; "
-        "in one dimension, rule=Quadrature() copes with that."
+        "Declare bounds with support=. Laplace() has a pole wherever a mode splits in two. "
+        "rule=Importance(n, key) copes with that, as does Quadrature() in one dimension."
     ),
     Status.ROUNDING: (
         "Rounding error in {function} swamps the answer.\n"
@@ -77,6 +81,23 @@ _EXPLANATIONS = {
         "{function} must return a scalar, but it returned {parameter}.\n"
         "If that is one term per observation, add them up with jnp.sum."
     ),
+    Status.NOT_GAUSSIAN: (
+        "{function} is too far from the Gaussian at its mode for this rule.\n"
+        "Declare bounds with support=, or reparametrise: put a scale on the log scale, and try "
+        "the other of the centred and non-centred forms. Sequential() or Importance(n, key) with "
+        "a larger n may cope."
+    ),
+    Status.NOT_MONOTONE: (
+        "of= has no direction in which it keeps rising across the bulk of {function}: "
+        "its gradient vanishes or turns round there.\n"
+        "Take the marginal of a simpler quantity and use its expect method, or make this one "
+        "a parameter of its own."
+    ),
+    Status.BAD_FUNCTION: (
+        "g is NaN or infinite where {function} has mass, or is not positive with positive=True.\n"
+        "Check g across the whole support. If it can be zero or negative, leave positive out."
+    ),
+    Status.BAD_BOUNDS: "A bound is NaN, or lower is above upper.",
 }
 
 

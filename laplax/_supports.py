@@ -45,6 +45,10 @@ class Support(abc.ABC):
     def coordinate_range(self, coordinate: int, shape: Shape) -> "Interval":
         """An interval whose coordinate overflows or saturates where this one does."""
 
+    def entry_of(self, coordinate: int, shape: Shape) -> int | None:
+        """The flat entry behind a coordinate, or None if coordinates mix entries."""
+        return coordinate if self.size(shape) == math.prod(shape) else None
+
 
 @pytree
 class Interval(Support):
@@ -279,6 +283,73 @@ class PositiveDefinite(Support):
     def coordinate_range(self, coordinate: int, shape: Shape) -> Interval:
         rows, columns = np.tril_indices(shape[-1])
         return positive if (rows == columns)[coordinate % rows.size] else real
+
+
+@pytree
+class Fixed(Support):
+    """A leaf that is held at a value, and has no coordinates."""
+
+    value: Array
+
+    def size(self, shape: Shape) -> int:
+        return 0
+
+    def constrain(self, z: Array, shape: Shape) -> tuple[Array, Array]:
+        return jnp.reshape(self.value, shape), jnp.zeros(())
+
+    def unconstrain(self, x: Array) -> Array:
+        return jnp.zeros(0)
+
+    def contains(self, x: Any) -> Any:
+        return (x == self.value).all()
+
+    def isolate(self, entry: int, shape: Shape) -> tuple[Support, int, Interval]:
+        raise ValueError("A fixed leaf has no coordinates.")
+
+    def coordinate_range(self, coordinate: int, shape: Shape) -> Interval:
+        raise ValueError("A fixed leaf has no coordinates.")
+
+
+@pytree
+class Pinned(Support):
+    """A leaf with one entry held at a value. `logp` is a density of that entry's natural value."""
+
+    chart: Support
+    coordinate: int = static()
+    t: Array
+    log_slope: Array
+
+    @classmethod
+    def at(cls, support: Support, shape: Shape, entry: int, value: Array) -> "Pinned":
+        chart, coordinate, interval = support.isolate(entry, shape)
+        t = interval.inverse(value)
+        return cls(chart, coordinate, t, interval.forward(t)[1])
+
+    def size(self, shape: Shape) -> int:
+        return self.chart.size(shape) - 1
+
+    def constrain(self, z: Array, shape: Shape) -> tuple[Array, Array]:
+        whole = jnp.concatenate([z[: self.coordinate], self.t[None], z[self.coordinate :]])
+        x, log_jacobian = self.chart.constrain(whole, shape)
+        return x, log_jacobian - self.log_slope
+
+    def unconstrain(self, x: Array) -> Array:
+        whole = self.chart.unconstrain(x)
+        return jnp.concatenate([whole[: self.coordinate], whole[self.coordinate + 1 :]])
+
+    def contains(self, x: Any) -> Any:
+        return self.chart.contains(x)
+
+    def isolate(self, entry: int, shape: Shape) -> tuple[Support, int, Interval]:
+        """Only where entries are independent, so that the chart stays the same."""
+        _, coordinate, interval = self.chart.isolate(entry, shape)
+        return self, coordinate - (coordinate > self.coordinate), interval
+
+    def coordinate_range(self, coordinate: int, shape: Shape) -> Interval:
+        return self.chart.coordinate_range(coordinate + (coordinate >= self.coordinate), shape)
+
+    def entry_of(self, coordinate: int, shape: Shape) -> int | None:
+        return self.chart.entry_of(coordinate + (coordinate >= self.coordinate), shape)
 
 
 def interval(lower: Any, upper: Any) -> Interval:

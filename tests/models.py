@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import stats
 
+import laplax as lx
+
 DATA = pathlib.Path(__file__).parent / "data"
 REFERENCES = json.loads((DATA / "references.json").read_text())
 SLEEP = np.loadtxt(DATA / "sleep_differences.csv", skiprows=1)
@@ -50,3 +52,40 @@ def logistic_laplace_in_numpy(X, y, first=None):
         hessian = (X.T @ (X * (p * (1 - p))[:, None]) + np.eye(len(beta)) / 100)[free, free]
         beta[free] += np.linalg.solve(hessian, (X.T @ (y - p) - beta / 100)[free])
     return float(logistic(beta, X, y)) - np.linalg.slogdet(hessian / (2 * np.pi))[1] / 2
+
+
+def bod(x):
+    time, demand = np.loadtxt(DATA / "bod.csv", delimiter=",", skiprows=1).T
+    mean = x["a"] * (1 - jnp.exp(-x["b"] * time))
+    return jnp.sum(stats.norm.logpdf(demand, mean, x["sigma"])) - jnp.log(360 * x["sigma"])
+
+
+BOD = {
+    "logp": bod,
+    "x0": {"a": 20.0, "b": 0.5, "sigma": 2.0},
+    "support": {"a": lx.interval(0, 60), "b": lx.interval(0, 6), "sigma": lx.positive},
+}
+
+
+def eight_schools(x):
+    """Non-centred, where the mode is far from the mass."""
+    _, effect, se = np.loadtxt(DATA / "eight_schools.csv", delimiter=",", skiprows=1).T
+    prior = stats.norm.logpdf(x["mu"], 0, 5) + stats.cauchy.logpdf(x["tau"], 0, 5) + np.log(2)
+    likelihood = stats.norm.logpdf(effect, x["mu"] + x["tau"] * x["z"], se)
+    return prior + jnp.sum(stats.norm.logpdf(x["z"]) + likelihood)
+
+
+EIGHT_SCHOOLS = {
+    "logp": eight_schools,
+    "x0": {"mu": 0.0, "tau": 1.0, "z": np.zeros(8)},
+    "support": {"tau": lx.positive},
+}
+
+
+def correlated_normals(x):
+    """Standard, with every correlation 0.3."""
+    return stats.multivariate_normal.logpdf(x, np.zeros(x.size), 0.3 + 0.7 * np.eye(x.size))
+
+
+def sum_of_exponentials(x):
+    return jnp.sum(jnp.exp(x))

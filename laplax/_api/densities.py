@@ -1,13 +1,14 @@
 """From a curve to a `Density`: the part that `marginal` and `convolve` share."""
 
-import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from laplax._batching import select
+from laplax._core import lattice
 from laplax._core.curve import Curve, first_failure
 from laplax._core.derivatives import nan_unless
 from laplax._core.distribution import normalise
@@ -16,6 +17,7 @@ from laplax._core.points import solve_at
 from laplax._core.table import differentiable_values
 from laplax._results.base import as_floats
 from laplax._results.density import Density, Normalised
+from laplax._results.joint import JointDensity
 from laplax._status import Status
 
 
@@ -43,52 +45,69 @@ def clean_points(at: Any, normalize: bool) -> Any:
 
 
 def build_density(
-    curve: Curve, at: Array | None, request: Request, search_status: Array
+    curve: Curve, at: Array | None, request: Request, search_status: Array, fatal: Any = False
 ) -> tuple[Density, Blame]:
     """`search_status` is that of the search for the anchor, which explains a later failure."""
-    # Only a start that is not finite is fatal: the nodes can do without a joint mode.
-    fatal = search_status == Status.NON_FINITE_START
+    # The nodes can do without a joint mode.
+    fatal |= (search_status == Status.NON_FINITE_START) | (search_status == Status.NOT_MONOTONE)
     status = jnp.where(fatal, search_status, Status.OK).astype(jnp.int32)
-    blame = Blame(jnp.array(jnp.inf), curve.anchor.z, jnp.array(False))
+    point_shape = jnp.shape(curve.centre)
+    blame = Blame(jnp.full(point_shape, jnp.inf), curve.anchor.z, jnp.array(False))
     table = normalised = log_values = at_status = None
 
     if request.normalize:
-        table, own_status, side = tabulate(jax.lax.stop_gradient(curve))
+        table, log_mass, own_status, blame = (_on_lattice if point_shape else _on_table)(curve)
         status = first_failure(status, own_status)
         ok = status == Status.OK
-        node_values = differentiable_values(curve, table)
-        log_mass = nan_unless(ok, normalise(table, curve.slices.support, node_values).log_mass)
-        edge = table.end_points(curve.slices.support)
-        point = jax.lax.stop_gradient(jnp.where(table.ends.blocked, edge, jnp.inf))
-        blame = Blame(point[side], table.ends.z[side], ~ok)
+        log_mass = nan_unless(ok, log_mass)
         status = jnp.where(ok, status, first_failure(search_status, status))
 
+    if at is not None:
+        shape = at.shape[: at.ndim - len(point_shape)]
+        log_values, at_status = jnp.zeros(shape), jnp.zeros(shape, jnp.int32)
     if at is not None and at.size:
-        log_values, at_status, modes = solve_at(curve, at.ravel(), table)
+        points = at.reshape((-1, *point_shape))
+        log_values, at_status, modes = solve_at(curve, points, None if point_shape else table)
         first = jnp.argmax(at_status != Status.OK)
-        at_blame = Blame(jax.lax.stop_gradient(at).ravel()[first], modes[first], jnp.array(False))
+        at_blame = Blame(jax.lax.stop_gradient(points)[first], modes[first], jnp.array(False))
         blame = select(status == Status.OK, at_blame, blame)
         status = first_failure(status, at_status[first])
-        log_values = nan_unless(~fatal, log_values).reshape(at.shape)
-        at_status = jnp.where(fatal, status, at_status).reshape(at.shape)
-    elif at is not None:
-        log_values, at_status = at, at.astype(jnp.int32)
+        log_values = nan_unless(~fatal, log_values).reshape(shape)
+        at_status = jnp.where(fatal, status, at_status).reshape(shape)
 
     if table is not None:
         values = None if log_values is None else jnp.exp(log_values - log_mass)
         normalised = Normalised(curve, table, log_mass, ok, values)
     labels = request.name, request.function_name, request.throw
-    return Density(at, log_values, at_status, curve.rule, status, *labels, normalised), blame
+    kind = JointDensity if point_shape else Density
+    return kind(at, log_values, at_status, curve.rule, status, *labels, normalised), blame
+
+
+def _on_table(curve: Curve) -> tuple[Any, Array, Array, Blame]:
+    table, status, side = tabulate(jax.lax.stop_gradient(curve))
+    support = curve.slices.support
+    log_mass = normalise(table, support, differentiable_values(curve, table)).log_mass
+    point = jax.lax.stop_gradient(jnp.where(table.ends.blocked, table.end_points(support), jnp.inf))
+    return table, log_mass, status, Blame(point[side], table.ends.z[side], jnp.array(True))
+
+
+def _on_lattice(curve: Curve) -> tuple[Any, Array, Array, Blame]:
+    fixed = jax.lax.stop_gradient(curve)
+    table, status, worst = lattice.fill(fixed)
+    log_mass = lattice.log_total(table, lattice.differentiable_masses(curve, table))
+    point = jnp.where(status == table.status[worst], lattice.points_of(fixed, worst), jnp.inf)
+    return table, log_mass, status, Blame(point, table.modes[worst], jnp.array(True))
 
 
 def describe_node(status: Status, blame: Blame, request: Request, parameter: str) -> str:
     explanation = status.explain(request.function_name, parameter)
-    point = float(blame.point)
-    if math.isinf(point):
+    point = np.asarray(blame.point)
+    if np.isinf(point).any():
         return f"The density of {request.name} cannot be normalised.\n{explanation}"
-    if math.isnan(point):
+    if np.isnan(point).any():
         return "at holds NaN. Every point must be a number."
-    message = f"The density failed at {request.name} = {point:.6g}.\n{explanation}"
+    where = ", ".join(f"{entry:.6g}" for entry in point.ravel())
+    message = f"The density failed at {request.name} = {where}.\n{explanation}"
     if blame.is_own_node:
         message += "\nNormalising needs that point. With normalize=False, only at= is solved."
     return message

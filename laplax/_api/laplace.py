@@ -8,8 +8,8 @@ from jax import Array
 
 from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
 from laplax._api.failure import describe_search, raise_on_failure
-from laplax._core.derivatives import nan_unless, with_derivatives
-from laplax._core.integrand import Expansion, Model, Peak, expand
+from laplax._core.derivatives import nan_unless
+from laplax._core.integrand import Model, Peak, expansion_at
 from laplax._core.newton import Newton, check_smooth
 from laplax._hessians.base import Structure
 from laplax._results.gaussian import Gaussian
@@ -66,11 +66,8 @@ def laplace(
 @jax.jit
 def _fit(model: Model, x0: Any, solver: Newton) -> tuple[Gaussian, Peak]:
     model = model.prepared()
-    peak, factor = solver.solve(model, model.space.unconstrain(x0))
-    peak = check_smooth(model, peak, factor)
-    z, value, factor = with_derivatives(
-        Expansion(peak.z, peak.value, factor), expand, model, peak.z
-    )
+    peak = check_smooth(model, solver.solve(model, model.space.unconstrain(x0)))
+    z, value, factor = expansion_at(model, peak)
     log_value = log_integral(model, z, value, factor.log_det)
     status = peak.status_given(log_value)
     log_value, z, factor = nan_unless(status == Status.OK, (log_value, z, factor))

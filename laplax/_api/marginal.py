@@ -2,22 +2,28 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 from jax import Array
 
-from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver, child_names
+from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
 from laplax._api.densities import Blame, Request, build_density, clean_points, describe_node
+from laplax._api.estimates import is_eager
 from laplax._api.failure import describe_search, name_suspects, raise_on_failure
-from laplax._core.curve import Curve
-from laplax._core.integrand import Model, Peak
-from laplax._core.marginal import CoordinateSlices
+from laplax._api.selection import condition, select_parts
+from laplax._core.curve import Curve, first_failure
+from laplax._core.integrand import Model, Peak, Statistic
+from laplax._core.marginal import EntrySlices, Region
 from laplax._core.newton import Newton
 from laplax._core.rule import Rule
+from laplax._core.space import Part
+from laplax._core.surface import survey
+from laplax._core.user_function import trace_scalar
 from laplax._hessians.base import Structure
+from laplax._results.base import concrete
 from laplax._results.density import Density
 from laplax._rules.default import choose_rule
 from laplax._status import Status
@@ -29,7 +35,8 @@ def marginal(
     logp: Callable[..., Array],
     x0: Any,
     *,
-    of: int | str,
+    of: Any,
+    given: Mapping[Any, Any] | None = None,
     at: Any = None,
     normalize: bool = True,
     factor: Callable[..., Array] | None = None,
@@ -40,18 +47,24 @@ def marginal(
     solver: Newton = DEFAULT_SOLVER,
     throw: bool | None = None,
 ) -> Density:
-    """The density of one entry of x, with all the others integrated out.
+    """The density of a part of x, or of a function of x, with all the rest integrated out.
 
     Args:
         logp, x0, args, support, hessian, solver, throw: As for `laplace`.
-        of: The entry to keep: an index into an array `x0`, or the name of a scalar in a dict.
-        at: Points to solve at, of any shape and in any order. They give `log_values` and
-            `values`, and never affect the normalisation.
-        normalize: False skips the library's own nodes, and leaves only `log_values`.
+        of: What to keep. An index into an array `x0`, or a name in a dict. A tuple of those, or
+            the name of an array, gives a joint density. A smooth function from x to one number,
+            such as `jnp.sum`, gives the density of that number; its gradient may not vanish.
+        given: A dict from indices or names to the values at which those parts are held.
+        at: Points to solve at, of any shape and in any order; for a joint density, with the
+            variables along the last axis. They give `log_values` and `values`, and never affect
+            the normalisation.
+        normalize: False skips the library's own nodes, and leaves only `log_values`. A joint
+            density of more than two variables needs it.
         factor: `q(x, *args)`, for the standard form, in which q is only evaluated at each
             conditional mode of `logp`. For the exponential form, add log q to `logp` instead.
-        rule: How to integrate the other entries. By default `Quadrature()` if there is one,
-            and `Laplace()` if there are more, or with a `factor`.
+        rule: How to integrate the rest. By default as for `integrate` in up to three dimensions.
+            In more it is `Laplace()`, unless a check finds that its error changes across the
+            density: then it is what `integrate` would use. With a `factor` it is `Laplace()`.
 
     Returns:
         A `Density`.
@@ -72,81 +85,112 @@ def marginal(
         0.700 2.460
     """
     model, x0 = build_model(logp, x0, factor, args, support, hessian)
-    leaf, entry = _find_entry(of, x0)
-    rule = choose_rule(rule, model.space.size - 1, factor is not None)
-    name = of if isinstance(of, str) else model.space.entry_name(leaf, entry)
-    request = Request(bool(normalize), name, "logp", throw is not False)
+    model = condition(model, x0, given)
+    return marginal_of_model(model, x0, of, at, normalize, rule, check_solver(solver), throw)
+
+
+def marginal_of_model(
+    model: Model,
+    x0: Any,
+    of: Any,
+    at: Any,
+    normalize: bool,
+    rule: Rule | None,
+    solver: Newton,
+    throw: bool | None,
+) -> Density:
     at = clean_points(at, normalize)
-    density, blame, joint = _marginal(
-        model, x0, at, rule, check_solver(solver), request, leaf, entry
-    )
-
-    def describe(status: Status) -> str:
-        slices = jax.lax.stop_gradient(_slices(model, leaf, entry))
-        if status == joint.status:
-            return describe_search(status, joint, slices.model)
-
-        def name_other(i: int) -> str:
-            space, kept = slices.model.space, slices.coordinate
-            return space.coordinate_name(min(i + (i >= kept), space.size - 1))
-
-        suspects = name_suspects(status, slices.integrand(blame.point), blame.z, name_other)
-        return describe_node(status, blame, request, suspects)
-
-    raise_on_failure(density.code, throw, describe)
+    target, name, kept = _target_of(of, model, x0, at, normalize)
+    rule = choose_rule(rule, model.space.size - kept, model.has_factor, many=True)
+    request = Request(bool(normalize), name, "logp", throw is not False)
+    if rule.fallback is None or rule.assesses_itself or not is_eager((model, x0, target)):
+        density, blame, start = _marginal(model, x0, target, at, rule, solver, request)
+    else:
+        # Outside `jit`, only the rule that the check picks is compiled.
+        start = _start(model, x0, target, rule, solver)
+        curve, doubted = start.curve, concrete(start.curve.doubted)
+        if doubted is not None:
+            working = rule.fallback if doubted else rule.alone
+            curve = dataclasses.replace(curve, rule=working, doubted=None)
+        density, blame = _build_density(curve, at, request, start.status)
+        density = dataclasses.replace(density, rule=rule)
+    raise_on_failure(density.code, throw, functools.partial(_describe, start, blame, request))
     return density
 
 
-@functools.partial(jax.jit, static_argnames=("request", "leaf", "entry"))
-def _marginal(
-    model: Model,
-    x0: Any,
-    at: Array | None,
-    rule: Rule,
-    solver: Newton,
-    request: Request,
-    leaf: int,
-    entry: int,
-) -> tuple[Density, Blame, Peak]:
-    slices = _slices(model.prepared(), leaf, entry)
-    start = slices.model.space.unconstrain(x0)
-    joint, factor = dataclasses.replace(solver, tolerance=_ANCHOR_TOLERANCE).solve(
-        slices.model, start
-    )
-    curve = Curve(slices, slices.anchor(start, joint, factor), rule, solver)
-    return *build_density(curve, at, request, joint.status), joint
+@jax.tree_util.register_static
+class _Parts(tuple[Part, ...]):
+    pass
 
 
-def _slices(model: Model, leaf: int, entry: int) -> CoordinateSlices:
-    space, coordinate, interval = model.space.isolate(leaf, entry)
-    return CoordinateSlices(dataclasses.replace(model, space=space), coordinate, interval)
-
-
-def _find_entry(of: Any, x0: Any) -> tuple[int, int]:
-    """The leaf that `of` means, and the flat entry within it."""
-    leaves, names = jax.tree.leaves(x0), child_names(x0)
-    children = jax.tree.leaves(x0, is_leaf=lambda node: node is not x0)
-    if isinstance(of, str):
-        if of not in names:
-            known = f"its names are {names}" if names else "it has no names, so give an index"
-            raise ValueError(f"of={of!r} is not in x0: {known}.")
-        position = names.index(of)
-    elif isinstance(of, int | np.integer) and not isinstance(of, bool):
-        is_array = children[0] is x0
-        if names and not isinstance(x0, tuple):
-            raise ValueError(f"of={of} is an index, but x0 has names. Use one of {names}.")
-        count = leaves[0].size if is_array else len(children)
-        if not -count <= of < count:
-            raise ValueError(f"of={of} is out of range: x0 has {count} entries.")
-        position = int(of) % count
-        if is_array:
-            return 0, position
-    else:
-        raise TypeError(f"of must be an integer or a name, not {of!r}.")
-    size = sum(leaf.size for leaf in jax.tree.leaves(children[position]))
-    if size != 1:
+def _target_of(of: Any, model: Model, x0: Any, at: Any, normalize: bool) -> tuple[Any, str, int]:
+    """The parts of x or the function, its label, and how many dimensions it takes."""
+    space = model.space
+    if callable(of):
+        if not space.size:
+            raise ValueError("given holds all of x fixed, so of has no density.")
+        name = getattr(of, "__name__", "<lambda>").replace("<lambda>", "of")
+        return trace_scalar(of, "of", space.example(), ()), f"{name}(x)", 1
+    parts = select_parts(of, x0, space, "of")
+    kept, keys = space.isolate(parts)[2], of if isinstance(of, tuple | list) else (of,)
+    named = all(isinstance(key, str) for key in keys)
+    name, entries = " and ".join(keys if named else map(space.name, parts)), Region(kept).entries
+    if kept.size > 2 and normalize:
         raise ValueError(
-            f"of={of!r} has {size} entries, but a marginal is of one. "
-            "Give that entry a name of its own in x0."
+            f"of={of!r} has {kept.size} dimensions, and a density of more than two cannot be "
+            "normalised. Pass at= with normalize=False, or pick one entry with a function, "
+            "such as of=lambda x: x['beta'][0]."
         )
-    return len(jax.tree.leaves(children[:position])), 0
+    if kept.size == 1 < entries:
+        raise ValueError(f"of={of!r} has one free entry: pick it with a function of x.")
+    if entries > 1 and at is not None and at.shape[-1:] != (entries,):
+        raise ValueError(f"at must have shape (..., {entries}) for of={of!r}, not {at.shape}.")
+    return _Parts(parts), name, kept.size
+
+
+class _Start(NamedTuple):
+    curve: Curve
+    joint: Peak
+    status: Array
+
+
+@jax.jit
+def _start(model: Model, x0: Any, target: Any, rule: Rule, solver: Newton) -> _Start:
+    model, slices = model.prepared(), None
+    if isinstance(target, _Parts):
+        slices = EntrySlices.of(model, tuple(target))
+        model = slices.model
+    z = model.space.unconstrain(x0)
+    joint = dataclasses.replace(solver, tolerance=_ANCHOR_TOLERANCE).solve(model, z)
+    if slices is not None:
+        anchor, status = slices.anchor(z, joint), joint.status
+    else:
+        slices, anchor, status = survey(model, Statistic(target.prepared(), model.space), z, joint)
+        hopeless = joint.status == Status.NON_FINITE_START
+        status = jnp.where(hopeless, joint.status, first_failure(status, joint.status))
+    curve = Curve(slices, anchor, rule, solver).with_doubt()
+    return _Start(curve, joint._replace(factor=None), status)
+
+
+_build_density = jax.jit(build_density, static_argnames="request")
+
+
+@jax.jit(static_argnames="request")
+def _marginal(
+    model: Model, x0: Any, target: Any, at: Any, rule: Rule, solver: Newton, request: Request
+) -> tuple[Density, Blame, _Start]:
+    start = _start(model, x0, target, rule, solver)
+    return *build_density(start.curve, at, request, start.status), start
+
+
+def _describe(start: _Start, blame: Blame, request: Request, status: Status) -> str:
+    slices: Any = jax.lax.stop_gradient(start.curve.slices)
+    if status == start.joint.status:
+        return describe_search(status, start.joint, slices.model)
+    if status == start.status:
+        return status.explain("logp" if status == Status.NOT_MONOTONE else "of")
+    suspects = "a parameter"
+    if isinstance(slices, EntrySlices):
+        rest = slices.integrand(blame.point)
+        suspects = name_suspects(status, rest, blame.z, rest.space.coordinate_name)
+    return describe_node(status, blame, request, suspects)

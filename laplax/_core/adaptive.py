@@ -17,13 +17,13 @@ class Panels(NamedTuple):
 
     lower: Array
     upper: Array
+    total: Array  # (panels, k)
     size: Array  # (panels, k): the integral of the absolute value
     error: Array  # (panels, k)
 
     def nodes(self) -> tuple[Array, Array]:
         """Points and weights, each of shape (panels, NODES)."""
-        points = chebyshev.place(self.lower, self.upper, chebyshev.nodes(NODES))
-        return points, (self.upper - self.lower)[:, None] / 2 * chebyshev.weights(NODES)
+        return _nodes(self.lower, self.upper)
 
     def relative_errors(self) -> Array:
         return self.error / jnp.maximum(self.size.sum(0), jnp.finfo(self.size.dtype).tiny)
@@ -32,17 +32,23 @@ class Panels(NamedTuple):
         return jnp.max(self.relative_errors().sum(0))
 
 
+def _nodes(lower: Array, upper: Array) -> tuple[Array, Array]:
+    points = chebyshev.place(lower, upper, chebyshev.nodes(NODES))
+    return points, (upper - lower)[:, None] / 2 * chebyshev.weights(NODES)
+
+
 def refine(
     function: Callable[[Array], Array], breaks: Array, splits: int, tolerance: Array | float
 ) -> Panels:
     """Panels between sorted `breaks` on which `function`, from (n,) to (n, k), is resolved."""
 
     def measure(lower: Array, upper: Array) -> Panels:
-        points, weights = Panels(lower, upper, lower, upper).nodes()
+        points, weights = _nodes(lower, upper)
         values = function(points.ravel()).reshape((*points.shape, -1))
         tail = chebyshev.apply(chebyshev.to_coefficients(NODES)[-3:], values, axis=1)
         error = jnp.max(jnp.abs(tail), 1) * (upper - lower)[:, None]
-        return Panels(lower, upper, jnp.sum(jnp.abs(values) * weights[..., None], 1), error)
+        terms = values * weights[..., None]
+        return Panels(lower, upper, jnp.sum(terms, 1), jnp.sum(jnp.abs(terms), 1), error)
 
     def halve_worst(state: tuple[Panels, Array]) -> tuple[Panels, Array]:
         panels, free = state
@@ -65,6 +71,6 @@ def refine(
     spare = jnp.full(splits, breaks[used // 2])
     nothing = jnp.zeros((splits, first.size.shape[1]))
     panels = jax.tree.map(
-        lambda a, b: jnp.concatenate([a, b]), first, Panels(spare, spare, nothing, nothing)
+        lambda a, b: jnp.concatenate([a, b]), first, Panels(spare, spare, nothing, nothing, nothing)
     )
     return jax.lax.while_loop(unfinished, halve_worst, (panels, jnp.array(used)))[0]

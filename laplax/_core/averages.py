@@ -13,6 +13,7 @@ from laplax._core.precision import by_precision
 from laplax._core.program import Program
 from laplax._core.queries import Query
 from laplax._core.table import End, log_underflow
+from laplax._core.user_function import flatten
 from laplax._pytree import pytree, static
 
 
@@ -87,11 +88,7 @@ class Expectation(_Average):
     bounds: Array
 
     def components(self, distribution: Distribution, x: Array) -> Array:
-        def flat(x: Array) -> Array:
-            leaves = jax.tree.leaves(self.function(x))
-            return jnp.concatenate([jnp.ravel(leaf).astype(x.dtype) for leaf in leaves])
-
-        return at_each(flat, x)
+        return at_each(lambda x: flatten(self.function(x)), x)
 
     def reach(self, distribution: Distribution) -> Array:
         past = jnp.where(self.bounds >= distribution.support.bounds[1], jnp.inf, -jnp.inf)

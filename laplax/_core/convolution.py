@@ -1,82 +1,20 @@
 """The slices of a sum of two independent variables: every way to split a total between them."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from laplax._batching import map_in_chunks
 from laplax._core.curve import Anchor, Slices
-from laplax._core.integrand import Integrand, Model
-from laplax._core.precision import epsilon
+from laplax._core.integrand import Integrand
 from laplax._core.program import Program
+from laplax._core.summands import Summand
 from laplax._hessians.base import Structure
 from laplax._logistic import split_unit
 from laplax._pytree import pytree
-from laplax._status import Status
 from laplax._supports import Interval, unit_limits
-
-_ZOOM_POINTS = 129
-
-
-@pytree
-class Summand:
-    logp: Program
-    support: Interval
-    mode: Array
-    sd: Array
-
-
-def locate(model: Model, x0: Array | None) -> tuple[Summand, Array]:
-    """Find roughly where a summand has its mass, and a status.
-
-    A grid zooms in on the highest point until it resolves the top half nat. Unlike Newton's
-    method this needs no start, and a kink or a flat top does not trouble it.
-    """
-    (support,) = model.space.supports
-    assert isinstance(support, Interval)
-    fixed = jax.lax.stop_gradient(model)
-    index = np.arange(_ZOOM_POINTS)
-
-    def zoom(state: _Zoom) -> _Zoom:
-        values = map_in_chunks(lambda z: fixed(z[None]), fixed.footprint, state.grid)
-        values = jnp.where(jnp.isfinite(values), values, -jnp.inf)
-        best, high = jnp.argmax(values), jnp.max(values)
-        low = values < high - 0.5 - 4 * epsilon() * jnp.abs(high)
-        left = jnp.max(jnp.where(low & (index < best), index, 0))
-        right = jnp.min(jnp.where(low & (index > best), index, index[-1]))
-        lower, centre, upper = state.grid[jnp.stack([left, best, right])]
-        # The best point stays on the grid, in case the peak is narrower than its spacing.
-        steps = np.linspace(-1, 1, _ZOOM_POINTS)
-        grid = centre + steps * jnp.where(steps < 0, centre - lower, upper - centre)
-        finished = ((right - left > 32) & (state.rounds > 0)) | (high == -jnp.inf)
-        return _Zoom(grid, high, state.rounds + 1, finished)
-
-    start = jax.lax.stop_gradient(0.0 if x0 is None else model.space.unconstrain(x0)[0])
-    wide = np.sinh(np.linspace(-1, 1, _ZOOM_POINTS) * 20) / 100
-    grid = jnp.clip(start + wide * (1 + jnp.abs(start)), *fixed.limits())
-    end = jax.lax.while_loop(
-        lambda state: ~state.finished & (state.rounds < 24),
-        zoom,
-        _Zoom(grid, jnp.zeros(()), jnp.int32(0), jnp.array(False)),
-    )
-    centre = end.grid[_ZOOM_POINTS // 2]
-    # A summand that never falls may still have a proper convolution.
-    runs_off = (end.grid[0] <= grid[0]) | (end.grid[-1] >= grid[-1])
-    mode, log_slope = support.forward(jnp.where(runs_off, start, centre))
-    sd = jnp.exp(log_slope) * jnp.where(runs_off, 1, (end.grid[-1] - end.grid[0]) / 2)
-    status = jnp.where(end.height == -jnp.inf, Status.NON_FINITE_START, Status.OK)
-    return Summand(model.logp, support, *jax.lax.stop_gradient((mode, sd))), status
-
-
-class _Zoom(NamedTuple):
-    grid: Array
-    height: Array
-    rounds: Array
-    finished: Array
 
 
 def _highest(integrand: Integrand, candidates: Array) -> Array:
@@ -126,7 +64,7 @@ class Split(Integrand):
             rest = self.total - y if unbounded else second.forward(-z[0])[0]
         return self.first.logp(y) + self.second.logp(rest) + log_slope
 
-    def limits(self, coordinate: int = 0) -> Array:
+    def limits(self) -> Array:
         share, first, second = self._shares[0], self.first.support, self.second.support
 
         def binding(end: Any, own: Any, opposite: Any) -> Any:
@@ -140,7 +78,7 @@ class Split(Integrand):
             return Interval(lower, upper).limits()
         return unit_limits(lower, upper, share.upper - share.lower)
 
-    def landmarks(self) -> Array:
+    def _at_modes(self) -> Array:
         """In a heavy tail, one summand stays at its mode while the other makes up the total."""
         first, second = self._shares
         rest = self.second.mode
@@ -148,17 +86,30 @@ class Split(Integrand):
         by_second = self.total - rest if unbounded else -second.inverse(rest)
         return jnp.stack([first.inverse(self.first.mode), by_second])
 
+    def landmarks(self) -> Array:
+        """Each summand at its mode, and the inner corners of a partial sum."""
+        corners = self.first.corners if self.first.corners.size > 2 else jnp.zeros(0)
+        return jnp.concatenate([self._at_modes(), self._shares[0].inverse(corners)])
+
     def candidates(self) -> Array:
         """Starts: the landmarks, the split that two normals would make, and an even one."""
         first, second = self.first, self.second
         excess = self.total - first.mode - second.mode
         as_normals = first.mode + excess / (1 + (second.sd / first.sd) ** 2)
         splits = self._shares[0].inverse(jnp.stack([as_normals, self.total / 2]))
-        return jnp.concatenate([splits, self.landmarks()])
+        return jnp.concatenate([splits, self._at_modes()])
 
     @property
     def programs(self) -> tuple[Program, ...]:
-        return self.first.logp, self.second.logp
+        return self.first.programs + self.second.programs
+
+    @property
+    def footprint(self) -> int:
+        return max(self.first.footprint, self.second.footprint)
+
+    @property
+    def noise(self) -> float:
+        return self.first.noise + self.second.noise
 
     @property
     def structure(self) -> Structure:
@@ -189,9 +140,7 @@ class SumSlices(Slices):
         return _highest(split, jnp.concatenate([hint, split.candidates()]))
 
     def kinks(self) -> Array:
-        first, second = self.first.support, self.second.support
-        pairs = [(first.lower, second.upper), (first.upper, second.lower)]
-        return jnp.array([a + b for a, b in pairs if a is not None and b is not None])
+        return (self.first.corners[:, None] + self.second.corners).ravel()
 
     def anchor(self) -> Anchor:
         centre = self.support.inverse(self.first.mode + self.second.mode)

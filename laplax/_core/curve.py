@@ -1,19 +1,22 @@
 """A log density of one variable, each of whose values is an integral over the others."""
 
 import abc
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from laplax._batching import map_in_chunks
+from laplax._batching import map_in_chunks, when_needed
 from laplax._core.integrand import Integrand, Peak
 from laplax._core.newton import Newton
 from laplax._core.rule import Integral, Rule
 from laplax._pytree import pytree
 from laplax._status import Status
-from laplax._supports import Interval
+
+_PROBE = 2.5  # in sd
+_LARGEST_TILT = 0.1  # in nats between the probes, which would move a quantile by 0.02 sd
 
 
 class Slices(abc.ABC):
@@ -24,7 +27,8 @@ class Slices(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def support(self) -> Interval: ...
+    def support(self) -> Any:
+        """An `Interval`, or for several variables something with the same maps."""
 
     @abc.abstractmethod
     def integrand(self, point: Array) -> Integrand: ...
@@ -42,11 +46,13 @@ class Anchor(NamedTuple):
     """Roughly where the mass is, in t, the variable's unconstrained coordinate."""
 
     centre: Array
-    sd: Array
+    sd: Array  # for several variables, the rows of a root of their covariance
     z: Array  # the mode of the slice at the centre
     drift: Array  # its slope in t
 
     def predict(self, t: Array) -> Array:
+        if self.centre.ndim:
+            return self.z + jnp.sum((t - self.centre)[:, :, None] * self.drift, 1)
         return self.z + (t - self.centre)[:, None] * self.drift
 
 
@@ -58,6 +64,8 @@ class Curve:
     anchor: Anchor
     rule: Rule
     solver: Newton
+    # For a rule that cannot assess itself: whether its fallback takes over, at every point.
+    doubted: Array | None = None
 
     @property
     def size(self) -> int:
@@ -103,15 +111,44 @@ class Curve:
         return self.integrate(points, peaks).log_value
 
     def integrate(self, points: Array, peaks: Peak) -> Integral:
+        fallback = self.rule.fallback
+        if self.doubted is None or fallback is None:
+            return self.integrate_by(self.rule, points, peaks)
+        plain = self.integrate_by(self.rule.alone, points, peaks)
+        return when_needed(self.doubted, lambda: self.integrate_by(fallback, points, peaks), plain)
+
+    def integrate_by(self, rule: Rule, points: Array, peaks: Peak) -> Integral:
         def at(point: Array, peak: Peak) -> Integral:
             integrand = self.slices.integrand(point)
             if self.size:
-                return self.rule.integrate(integrand, peak)
-            log_value = integrand(peak.z) + integrand.log_factor(peak.z)
-            return Integral(log_value, peak.status_given(log_value), jnp.zeros(()))
+                return rule.integrate(integrand, peak)
+            log_value = sum(integrand.parts(peak.z), jnp.zeros(()))
+            return Integral(log_value, peak.status_given(log_value), error=0.0)
 
-        footprint = max(self.footprint, self._example.footprint * self.rule.lanes(self.size))
+        footprint = max(self.footprint, self._example.footprint * rule.lanes(self.size))
         return map_in_chunks(at, footprint, points, jax.lax.stop_gradient(peaks))
+
+    def with_doubt(self) -> "Curve":
+        """Decide whether a plain formula will do: whether its error is much the same all over."""
+        fallback = self.rule.fallback
+        if fallback is None or self.rule.assesses_itself or not self.size:
+            return self
+        fixed, anchor = jax.lax.stop_gradient(self), self.anchor
+        steps = jnp.reshape(anchor.sd, (-1, *anchor.centre.shape))
+        t = anchor.centre + _PROBE * jnp.concatenate([steps, -steps, 0 * steps[:1]])
+        points = fixed.slices.support.forward(t)[0]
+        peaks = fixed.search(points, anchor.predict(t), anchor.z)
+        own, better = (fixed.integrate_by(r.alone, points, peaks) for r in (self.rule, fallback))
+        gaps, solved = better.log_value - own.log_value, peaks.status == Status.OK
+        # An error that the rules share at every point cancels as well.
+        spread = _range(gaps, solved) + _range(better.error, solved)
+        kinked = jnp.any(peaks.status == Status.NOT_SMOOTH)
+        return dataclasses.replace(self, doubted=~(spread < _LARGEST_TILT) | kinked)
+
+
+def _range(values: Array, where: Array) -> Array:
+    highest, lowest = (jnp.max(v, where=where, initial=-jnp.inf) for v in (values, -values))
+    return highest + lowest
 
 
 def first_failure(first: Array, second: Array) -> Array:

@@ -2,15 +2,16 @@
 
 import abc
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from laplax._core.derivatives import implicit_root
+from laplax._core.derivatives import implicit_root, with_derivatives
 from laplax._core.program import Program
 from laplax._core.space import Space
+from laplax._core.user_function import flatten
 from laplax._hessians.base import Factor, Structure
 from laplax._pytree import pytree
 from laplax._status import Status
@@ -32,12 +33,25 @@ class Integrand(abc.ABC):
     def structure(self) -> Structure: ...
 
     @abc.abstractmethod
-    def limits(self, coordinate: int = 0) -> Array:
-        """The range of one coordinate that floating point can represent."""
+    def limits(self) -> Array:
+        """In one dimension: the range of the coordinate that floating point can represent."""
 
     def log_factor(self, z: Array) -> Array:
         """Log of the standard form's q."""
         return jnp.zeros(())
+
+    @property
+    def has_factor(self) -> bool:
+        return False
+
+    def parts(self, z: Array) -> tuple[Array, Array]:
+        """The log density and the log factor together."""
+        return self(z), self.log_factor(z)
+
+    @property
+    def noise(self) -> float:
+        """How far the log density may stray from a smooth function, beyond rounding."""
+        return 0.0
 
     def landmarks(self) -> Array:
         """In one dimension: places that may hold mass away from the mode. NaN for none."""
@@ -70,8 +84,12 @@ class Model(Integrand):
             return super().log_factor(z)
         return jnp.log(self.factor(self.space.constrain(z)[0]))
 
-    def limits(self, coordinate: int = 0) -> Array:
-        return self.space.limits(coordinate)
+    @property
+    def has_factor(self) -> bool:
+        return self.factor is not None
+
+    def limits(self) -> Array:
+        return self.space.limits(0)
 
     @property
     def programs(self) -> tuple[Program, ...]:
@@ -86,6 +104,56 @@ class Model(Integrand):
         return dataclasses.replace(self, logp=self.logp.prepared(), factor=factor)
 
 
+class View(Integrand):
+    """Another integrand, in other coordinates or with a term added."""
+
+    inner: Integrand
+
+    def move(self, z: Array) -> tuple[Array, Any]:
+        """The other's coordinates, and the term."""
+        return z, 0
+
+    def __call__(self, z: Array) -> Array:
+        z, term = self.move(z)
+        return self.inner(z) + term
+
+    def log_factor(self, z: Array) -> Array:
+        return self.inner.log_factor(self.move(z)[0])
+
+    @property
+    def has_factor(self) -> bool:
+        return self.inner.has_factor
+
+    def limits(self) -> Array:
+        return self.inner.limits()
+
+    @property
+    def programs(self) -> tuple[Program, ...]:
+        return self.inner.programs
+
+    @property
+    def structure(self) -> Structure:
+        return self.inner.structure
+
+
+@pytree
+class Statistic:
+    """A function of x, as one from the unconstrained coordinates to a flat vector."""
+
+    function: Program
+    space: Space
+
+    def __call__(self, z: Array) -> Array:
+        return flatten(self.function(self.space.constrain(z)[0]))
+
+    @property
+    def footprint(self) -> int:
+        return max(self.function.code.footprint, self.space.size)
+
+    def prepared(self) -> "Statistic":
+        return Statistic(self.function.prepared(), self.space)
+
+
 class Peak(NamedTuple):
     """Where a search for the mode ended. Carries no derivatives."""
 
@@ -93,6 +161,7 @@ class Peak(NamedTuple):
     value: Array
     log_det: Array  # of the Hessian
     status: Array
+    factor: Factor | None = None  # too large to keep at each of many nodes
 
     def status_given(self, log_value: Array) -> Array:
         """The status of a formula at this peak: at a sound mode only the factor can spoil it."""
@@ -122,3 +191,10 @@ def expand(integrand: Integrand, mode: Array) -> Expansion:
         return jax.grad(integrand.__call__)(z)
 
     return at(integrand, implicit_root(mode, gradient, correction, integrand))
+
+
+def expansion_at(integrand: Integrand, peak: Peak) -> Expansion:
+    """As `expand`, with no new Hessian if the search left its own."""
+    if peak.factor is None:
+        return expand(integrand, peak.z)
+    return with_derivatives(Expansion(peak.z, peak.value, peak.factor), expand, integrand, peak.z)

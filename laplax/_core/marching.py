@@ -27,14 +27,12 @@ _FIRST_WIDTH = 2 * np.arcsinh(7.5 / _SCALE)
 _MAX_WIDTH = 10.0
 
 
-def tabulate(curve: Curve) -> tuple[Table, Array, Array]:
-    """A table of all but a negligible share of the mass, its status, and the end to blame."""
+def tabulate(curve: Curve, whole: bool = False) -> tuple[Table, Array, Array]:
+    """A table of all but a negligible share of the mass, its status, and the end to blame.
 
-    def wanted(table: Table) -> Array:
-        seen_further = table.ends.furthest > outward() * table.span
-        return seen_further | ~(table.log_tails < _log_negligible())
-
-    table = grow(curve, _empty(curve), wanted)
+    A `whole` one goes on until its tails can be extrapolated.
+    """
+    table = grow(curve, _empty(curve), lambda table: lacks_far_tails(curve, table) if whole else _lacks_mass(table))
     ends, support = table.ends, curve.slices.support
     # Against a bound, the tail in t is exponential, which is just how it is extrapolated.
     bounded = support.lower is not None or support.upper is not None
@@ -44,6 +42,19 @@ def tabulate(curve: Curve) -> tuple[Table, Array, Array]:
     side = (cause[0] == Status.OK).astype(int)
     swamped = (table.used > 0) & (epsilon() * jnp.abs(table.top) > 0.05)
     return table, jnp.where(swamped, Status.ROUNDING, cause[side]).astype(jnp.int32), side
+
+
+def _lacks_mass(table: Table) -> Array:
+    seen_further = table.ends.furthest > outward() * table.span
+    return seen_further | ~(table.log_tails < _log_negligible())
+
+
+def lacks_far_tails(curve: Curve, table: Table) -> Array:
+    """Whether each tail has yet to underflow, or to go so far that it must be a power."""
+    near = outward() * table.span < by_precision(14, 7)
+    # Close to a bound, rounding is worse than extrapolating.
+    near &= outward() * (curve.slices.support.limits() - table.to_t(table.span)) > by_precision(20, 8)
+    return _lacks_mass(table) | (near & (table.log_tails > log_underflow()))
 
 
 def grow(curve: Curve, table: Table, wanted: Callable[[Table], Array]) -> Table:
@@ -184,7 +195,7 @@ def _solve(curve: Curve, table: Table, end: Ends, span: Array) -> _Panel:
     points, log_slopes = curve.slices.support.forward(t)
     origin = table.to_t(jnp.clip(span.mean(), *table.span))
     peaks = curve.search(points, end.z + (t - origin)[:, None] * end.drift, end.z)
-    log_values, status, noise = curve.integrate(points, peaks)
+    log_values, status, noise, *_ = curve.integrate(points, peaks)
     return _Panel(span, u, t, points, log_slopes, log_values + log_slopes, status, noise, peaks)
 
 
@@ -197,7 +208,9 @@ def _misfit(curve: Curve, table: Table, panel: _Panel) -> tuple[Array, Array]:
     tolerance = by_precision(1e-7, 1e-5) * (1 + (depth + fall) / 100)
     blur = jnp.min(jnp.abs(panel.t) + 4 * jnp.abs(panel.points) * jnp.exp(-panel.log_slopes))
     rounding = epsilon() * (4 * jnp.maximum(-low, high) + 16 * blur * fall / length)
-    noise = rounding + jnp.max(panel.noise) + curve.solver.node_tolerance(curve.size) / 100
+    # A sampled node far down the tail does not excuse an error where the mass is.
+    of_rule = jnp.minimum(jnp.max(panel.noise), 1e-3 + panel.noise[jnp.argmax(panel.log_values)])
+    noise = rounding + of_rule + curve.solver.node_tolerance(curve.size) / 100
     # The quadrature of a panel copes with only so much of a fall.
     allowed = jnp.where(-depth < log_underflow(), jnp.inf, jnp.minimum(70 + 2 * depth, 300))
     return jnp.maximum(jnp.max(jnp.abs(tail)) - noise, 0) / tolerance, allowed / fall

@@ -1,73 +1,93 @@
-"""The slices of a model at fixed values of one coordinate."""
+"""The slices of a model at fixed values of some of its entries."""
+
+import dataclasses
+import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from laplax._batching import select
 from laplax._core.curve import Anchor, Slices
-from laplax._core.integrand import Integrand, Model, Peak
-from laplax._core.program import Program
-from laplax._hessians.base import Factor, Structure
+from laplax._core.integrand import Model, Peak
+from laplax._core.space import Part, Space
+from laplax._core.user_function import flatten, unflatten
+from laplax._hessians.dense import Dense
 from laplax._pytree import pytree, static
 from laplax._status import Status
 from laplax._supports import Interval
 
 
 @pytree
-class Conditional(Integrand):
-    """A model with one coordinate fixed, as a density of that entry's natural value."""
+class Region:
+    """Where several variables live, with the maps of an `Interval` along a last axis."""
 
-    model: Model
-    coordinate: int = static()
-    t: Array
-    log_slope: Array
-
-    def _whole(self, z: Array) -> Array:
-        return jnp.concatenate([z[: self.coordinate], self.t[None], z[self.coordinate :]])
-
-    def __call__(self, z: Array) -> Array:
-        return self.model(self._whole(z)) - self.log_slope
-
-    def log_factor(self, z: Array) -> Array:
-        return self.model.log_factor(self._whole(z))
-
-    def limits(self, coordinate: int = 0) -> Array:
-        return self.model.limits(coordinate + (coordinate >= self.coordinate))
+    space: Space
 
     @property
-    def programs(self) -> tuple[Program, ...]:
-        return self.model.programs
+    def entries(self) -> int:
+        return sum(map(math.prod, self.space.shapes))
 
-    @property
-    def structure(self) -> Structure:
-        return self.model.structure
+    def split(self, point: Array) -> list[Array]:
+        return unflatten(point, self.space.example())
+
+    def forward(self, t: Array) -> tuple[Array, Array]:
+        def one(t: Array) -> tuple[Array, Array]:
+            parts, log_jacobian = self.space.constrain(t)
+            return flatten(parts), log_jacobian
+
+        return jnp.vectorize(one, signature="(t)->(x),()")(t)
+
+    def inverse(self, x: Array) -> Array:
+        one = lambda x: self.space.unconstrain(self.split(x))  # noqa: E731
+        return jnp.vectorize(one, signature="(x)->(t)")(x)
+
+    def inside(self, x: Array) -> Array:
+        one = lambda x: self.space.contains(self.split(x))  # noqa: E731
+        return jnp.vectorize(one, signature="(x)->()")(x)
 
 
 @pytree
-class CoordinateSlices(Slices):
-    model: Model
-    coordinate: int = static()
-    interval: Interval
+class EntrySlices(Slices):
+    model: Model  # in a chart where the kept parts have coordinates of their own
+    parts: tuple[Part, ...] = static()
+    coordinates: tuple[int, ...] = static()
+    kept: Space
+
+    @classmethod
+    def of(cls, model: Model, parts: tuple[Part, ...]) -> "EntrySlices":
+        space, coordinates, kept = model.space.isolate(parts)
+        return cls(dataclasses.replace(model, space=space), parts, coordinates, kept)
 
     @property
-    def support(self) -> Interval:
-        return self.interval
+    def _is_scalar(self) -> bool:
+        return self.kept.shapes == ((),)
 
-    def integrand(self, point: Array) -> Conditional:
-        t = self.interval.inverse(point)
-        return Conditional(self.model, self.coordinate, t, self.interval.forward(t)[1])
+    @property
+    def support(self) -> Interval | Region:
+        return self.kept.supports[0] if self._is_scalar else Region(self.kept)  # type: ignore[return-value]
 
-    def anchor(self, start: Array, joint: Peak, factor: Factor) -> Anchor:
+    def integrand(self, point: Array) -> Model:
+        values = [point] if self._is_scalar else Region(self.kept).split(point)
+        return dataclasses.replace(self.model, space=self.model.space.pin(self.parts, values))
+
+    def anchor(self, start: Array, joint: Peak) -> Anchor:
         """From the Gaussian at the joint mode. A marginal can exist without one, as in a funnel."""
-        k = self.coordinate
-
-        def others(vector: Array) -> Array:
-            return jnp.concatenate([vector[:k], vector[k + 1 :]])
-
-        covariance = factor.solve(jax.nn.one_hot(k, start.size, dtype=start.dtype))
-        drift = others(covariance) / covariance[k]
-        gaussian = Anchor(joint.z[k], jnp.sqrt(covariance[k]), others(joint.z), drift)
+        assert joint.factor is not None
+        kept, rest = np.array(self.coordinates), np.delete(np.arange(start.size), self.coordinates)
         z = jnp.where(joint.status == Status.NOT_SMOOTH, joint.z, start)
-        blind = Anchor(z[k], jnp.ones(()), others(z), jnp.zeros_like(drift))
+        if self._is_scalar:
+            k = kept[0]
+            covariance = joint.factor.solve(jax.nn.one_hot(k, start.size, dtype=start.dtype))
+            sd, drift = jnp.sqrt(covariance[k]), covariance[rest] / covariance[k]
+            blind = Anchor(z[k], jnp.ones(()), z[rest], jnp.zeros_like(drift))
+            gaussian = Anchor(joint.z[k], sd, joint.z[rest], drift)
+        else:
+            rows = jax.vmap(joint.factor.solve)(jax.nn.one_hot(kept, start.size, dtype=start.dtype))
+            factor, identity = Dense().factorise(rows[:, kept]), jnp.eye(kept.size)
+            root = jax.vmap(factor.colour)(identity) @ rows[:, kept]
+            drift = jax.vmap(factor.solve, 1, 1)(rows[:, rest])
+            blind = Anchor(z[kept], identity, z[rest], jnp.zeros_like(drift))
+            gaussian = Anchor(joint.z[kept], root, joint.z[rest], drift)
         return jax.lax.stop_gradient(select(joint.status == Status.OK, gaussian, blind))

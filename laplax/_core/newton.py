@@ -58,7 +58,7 @@ class Newton:
         """The tolerance at each of many nodes. Laplace's own error is far larger."""
         return self.tolerance or by_precision(1e-8 if size <= 3 else 3e-5, 3e-3)
 
-    def solve(self, integrand: Integrand, start: Array) -> tuple[Peak, Factor]:
+    def solve(self, integrand: Integrand, start: Array) -> Peak:
         """The mode and its factorised Hessian, from a start that may be far away."""
         integrand, start = jax.lax.stop_gradient((integrand, start))
         steps = self.lbfgs_steps
@@ -76,7 +76,8 @@ class Newton:
             return _point_mass(integrand, start)
         state = _first_state(integrand, start, fallback)
         tolerance = self.node_tolerance(start.size)
-        return _search(integrand, state, tolerance, self.max_steps, is_node=True)[0]
+        peak = _search(integrand, state, tolerance, self.max_steps, is_node=True)
+        return peak._replace(factor=None)
 
     def confirm(self, integrand: Integrand, z: Array) -> Peak:
         """Check a predicted mode with one exact Hessian. A near miss takes one step.
@@ -93,7 +94,7 @@ class Newton:
         return Peak(jnp.where(near, z + step, z), value, factor.log_det, status)
 
 
-def check_smooth(integrand: Integrand, peak: Peak, factor: Factor) -> Peak:
+def check_smooth(integrand: Integrand, peak: Peak) -> Peak:
     """Fail a peak whose slopes, just either side, belie its Hessian.
 
     A search that starts exactly on a kink sees no slope, and one that hops across a cusp sees
@@ -101,7 +102,8 @@ def check_smooth(integrand: Integrand, peak: Peak, factor: Factor) -> Peak:
     """
     integrand, size = jax.lax.stop_gradient(integrand), peak.z.size
     noise = by_precision(1e-3, 1e-1) * _nudge(size) / np.linalg.norm(_nudge(size))
-    offset = factor.colour(jnp.asarray(noise))
+    assert peak.factor is not None
+    offset = peak.factor.colour(jnp.asarray(noise))
     slopes = jax.vmap(lambda side: jax.grad(integrand.__call__)(peak.z + side * offset) @ offset)
     before, after = slopes(jnp.array([-1.0, 1.0]))
     ratio = (before - after) / (2 * noise @ noise)
@@ -317,7 +319,7 @@ def _first_state(integrand: Integrand, start: Array, fallback: Array) -> _State:
 
 def _search(
     integrand: Integrand, first: _State, tolerance: float, steps: int, is_node: bool = False
-) -> tuple[Peak, Factor]:
+) -> Peak:
     reuse = is_node and first.point.z.size >= _REUSE_FROM_SIZE
     sidesteps = _SIDESTEPS if is_node else 0
 
@@ -341,4 +343,4 @@ def _search(
     point = end.point
     status = jnp.where(end.status == _RUNNING, _failure(end, Status.NO_CONVERGENCE), end.status)
     z = jnp.where(status == Status.OK, point.z + point.step, point.z)  # the last step is free
-    return Peak(z, point.value, point.factor.log_det, status.astype(jnp.int32)), point.factor
+    return Peak(z, point.value, point.factor.log_det, status.astype(jnp.int32), point.factor)

@@ -21,14 +21,14 @@ _WIDE_PACK, _FEW_NODES = 384, 6
 
 
 def solve_at(curve: Curve, at: Array, table: Table | None) -> tuple[Array, Array, Array]:
-    """The log integral, status and mode at each of a vector of points."""
+    """The log integral, status and mode at each point along the first axis of `at`."""
     support = curve.slices.support
     inside = support.inside(at)
-    points = jnp.where(inside, at, jax.lax.stop_gradient(curve.centre))
+    points = jnp.where(inside, at.T, jax.lax.stop_gradient(curve.centre)[..., None]).T
     fixed_curve, fixed_points = jax.lax.stop_gradient((curve, points))
     peaks = _find_peaks(fixed_curve, fixed_points, table)
 
-    no_mass = ~inside & ~jnp.isnan(at)
+    no_mass = ~inside & ~jnp.isnan(at).reshape(len(at), -1).any(1)
     zero = (peaks.status == Status.NON_FINITE_START) & (peaks.value == -jnp.inf)
     if curve.size and table is None:
         zero = jnp.zeros_like(zero)  # -inf may only mean that the search started in the wrong place
@@ -39,10 +39,10 @@ def solve_at(curve: Curve, at: Array, table: Table | None) -> tuple[Array, Array
 
     def recompute(curve: Curve, points: Array, peaks: Peak, no_mass: Array) -> Array:
         # A stand-in keeps points without mass from spoiling the derivatives of the others.
-        source = jnp.where(no_mass, jnp.argmax(peaks.status == Status.OK), jnp.arange(at.size))
+        source = jnp.where(no_mass, jnp.argmax(peaks.status == Status.OK), jnp.arange(len(at)))
         return curve.integrate(*jax.tree.map(lambda part: part[source], (points, peaks))).log_value
 
-    log_values, status, _ = fixed_curve.integrate(fixed_points, peaks)
+    log_values, status, *_ = fixed_curve.integrate(fixed_points, peaks)
     log_values = with_derivatives(log_values, recompute, curve, points, peaks, no_mass)
     status = jnp.where(inside, status, Status.NON_FINITE_START)
     status = jnp.where(no_mass, Status.OK, status).astype(jnp.int32)
@@ -56,7 +56,7 @@ def _find_peaks(curve: Curve, points: Array, table: Table | None) -> Peak:
     # Below the first count a pilot costs more than it saves. From the second, many short panels
     # pay: they predict in fewer operations, and confine a change of mode to a few points.
     few, many = (1024, 1024) if curve.footprint <= _CHEAP_FOOTPRINT else (25, 8192)
-    if curve.size == 0 or (not guided and points.size < few):
+    if curve.size == 0 or points.ndim > 1 or (not guided and points.size < few):
         return curve.search(points, curve.anchor.predict(t), curve.anchor.z)
     # Every search takes a pack of the same size, so it is compiled once.
     pack, count = (_WIDE_PACK, _FEW_NODES) if points.size >= many else (NODES, NODES)

@@ -91,6 +91,30 @@ class TailMass(Query):
 
 
 @pytree
+class MassBetween(Query):
+    lower: Array
+    upper: Array
+
+    def answer(self, distribution: Distribution) -> Array:
+        bounds = jnp.stack([self.lower, self.upper])
+        below, above = (TailMass(bounds, upper).answer(distribution) for upper in (False, True))
+        # From the nearer tail, where nothing cancels.
+        return jnp.maximum(jnp.where(below[0] < 0.5, below[1] - below[0], above[0] - above[1]), 0)
+
+    def short(self, distribution: Distribution) -> Array:
+        support = distribution.support
+        possible = (jnp.maximum(self.lower, support.bounds[0]) < self.upper) & (
+            self.lower < support.bounds[1]
+        )
+        beyond = (
+            outward()
+            * (jnp.stack([self.lower, self.upper]) - distribution.table.end_points(support))
+            > 0
+        )
+        return _tail_matters(distribution, jnp.log(self.answer(distribution))) & beyond & possible
+
+
+@pytree
 class Quantile(Query):
     """The point with `mass` above it where `upper`, and below it elsewhere."""
 

@@ -1,21 +1,62 @@
 """What a rule of integration must do. The rules themselves are in `laplax._rules`."""
 
 import abc
-from typing import NamedTuple
+import dataclasses
+import math
+from typing import Any, ClassVar, NamedTuple, Self
 
+import jax.numpy as jnp
 from jax import Array
 
-from laplax._core.integrand import Integrand, Peak
+from laplax._batching import select, when_needed
+from laplax._core.integrand import Integrand, Peak, Statistic
+from laplax._pytree import pytree
+from laplax._status import Status
+
+
+class Means(NamedTuple):
+    """Of each component of a statistic."""
+
+    value: Array
+    error: Array
+    sd: Array  # rough: only a yardstick for the error
 
 
 class Integral(NamedTuple):
+    """Only `log_value` and `means.value` carry derivatives."""
+
     log_value: Array  # meaningless unless the status is OK
     status: Array
-    noise: Array  # how far `log_value` may stray from a smooth function of the parameters
+    noise: Any = 0.0  # how far `log_value` may stray from a smooth function of the parameters
+    error: Any = math.nan  # of `log_value`, if the rule assesses itself
+    pareto_k: Any = math.nan
+    means: Means | None = None
+
+    @property
+    def doubt(self) -> Array:
+        """The worst error, in nats or in standard deviations. Infinite if it is unknown."""
+        doubt = self.error
+        if self.means is not None:
+            ratios = jnp.where(self.means.error == 0, 0, self.means.error / self.means.sd)
+            doubt = jnp.maximum(doubt, jnp.max(ratios))
+        return jnp.where((self.status == Status.OK) & (doubt >= 0), doubt, jnp.inf)
 
 
+@pytree
 class Rule(abc.ABC):
-    """How the integral is taken around the mode."""
+    """How the integral is taken around the mode.
+
+    Args:
+        fallback: A costlier rule, to try wherever this one's own error is large.
+    """
+
+    fallback: "Rule | None" = dataclasses.field(default=None, kw_only=True)
+
+    # Whether `estimate` fills in `error`, and `means` if it is given a statistic. The other
+    # rules are formulas: their error is their distance from a rule that does.
+    assesses_itself: ClassVar[bool] = True
+    # The doubt above which the fallback is tried.
+    tolerance: ClassVar[float] = 0.0
 
     def check(self, size: int) -> None:  # noqa: B027
         """Raise `ValueError` if the rule cannot serve that many dimensions."""
@@ -25,5 +66,39 @@ class Rule(abc.ABC):
         """How many evaluations of the integrand it runs at once."""
 
     @abc.abstractmethod
-    def integrate(self, integrand: Integrand, peak: Peak) -> Integral:
+    def estimate(self, integrand: Integrand, peak: Peak, statistic: Statistic | None) -> Integral:
         """The log integral, differentiable in the integrand's data to any order."""
+
+    @property
+    def alone(self) -> Self:
+        return dataclasses.replace(self, fallback=None)
+
+    def is_doubtful(self, integral: Integral) -> Array:
+        """Whether another rule might do better. None helps where there is no maximum."""
+        curable = jnp.array([Status.OK, Status.NOT_SMOOTH, Status.NOT_GAUSSIAN])
+        return jnp.any(integral.status == curable) & (integral.doubt > self.tolerance)
+
+    def integrate(
+        self, integrand: Integrand, peak: Peak, statistic: Statistic | None = None
+    ) -> Integral:
+        """`estimate`, or the fallback's where that is needed and better."""
+        first, fallback = self.estimate(integrand, peak, statistic), self.fallback
+        if fallback is None:
+            return first
+
+        def better() -> Integral:
+            second = fallback.integrate(integrand, peak, statistic)
+            gap = jnp.abs(second.log_value - first.log_value)
+            # Where they contradict each other, the first has missed some of the mass.
+            wins = (second.doubt < first.doubt) | (gap > 2 * (first.error + second.error))
+            best = select(wins & (second.status == Status.OK), second, first)
+            # A curve jumps where one rule takes over from the other.
+            return best._replace(noise=(best.error + self.tolerance) / 8)
+
+        return when_needed(self.is_doubtful(first), better, first)
+
+    def __repr__(self) -> str:
+        fields = sorted(dataclasses.fields(self), key=lambda field: field.kw_only)
+        values = {field.name: getattr(self, field.name) for field in fields if field.repr}
+        shown = (f"{name}={value!r}" for name, value in values.items() if value is not None)
+        return f"{type(self).__name__}({', '.join(shown)})"

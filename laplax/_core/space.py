@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,14 @@ import numpy as np
 from jax import Array
 
 from laplax._pytree import pytree, static
-from laplax._supports import Interval, Shape, Support
+from laplax._supports import Fixed, Pinned, Shape, Support
+
+
+class Part(NamedTuple):
+    """One flat entry of a leaf of x, or the whole leaf."""
+
+    leaf: int
+    entry: int | None
 
 
 @pytree
@@ -26,6 +33,10 @@ class Space:
     @property
     def size(self) -> int:
         return sum(self.sizes)
+
+    @property
+    def is_one_number(self) -> bool:
+        return [math.prod(shape) for shape in self.shapes] == [1]
 
     @property
     def _starts(self) -> list[int]:
@@ -50,12 +61,42 @@ class Space:
         pairs = zip(self.supports, jax.tree.leaves(x), strict=True)
         return jnp.concatenate([support.unconstrain(leaf) for support, leaf in pairs])
 
-    def isolate(self, leaf: int, entry: int) -> tuple["Space", int, Interval]:
-        """A chart in which one entry of one leaf is a function of a single coordinate."""
-        support, coordinate, interval = self.supports[leaf].isolate(entry, self.shapes[leaf])
+    def _with(self, leaf: int, support: Support) -> "Space":
         supports = (*self.supports[:leaf], support, *self.supports[leaf + 1 :])
-        space = dataclasses.replace(self, supports=supports)
-        return space, self._starts[leaf] + coordinate, interval
+        sizes = (*self.sizes[:leaf], support.size(self.shapes[leaf]), *self.sizes[leaf + 1 :])
+        return dataclasses.replace(self, sizes=sizes, supports=supports)
+
+    def isolate(self, parts: tuple[Part, ...]) -> tuple["Space", tuple[int, ...], "Space"]:
+        """A chart in which some parts have coordinates of their own; those; and their space."""
+        space, coordinates, shapes, supports = self, [], [], []
+        for leaf, entry in parts:
+            shape, support, start = self.shapes[leaf], space.supports[leaf], self._starts[leaf]
+            if entry is None:
+                coordinates += range(start, start + self.sizes[leaf])
+            else:
+                chart, coordinate, support = support.isolate(entry, shape)
+                space, shape = space._with(leaf, chart), ()
+                coordinates += [start + coordinate]
+            shapes.append(shape)
+            supports.append(support)
+        sizes = tuple(support.size(shape) for support, shape in zip(supports, shapes, strict=True))
+        kept = Space(jax.tree.structure([0] * len(parts)), tuple(shapes), sizes, tuple(supports))
+        return space, tuple(coordinates), kept
+
+    def pin(self, parts: tuple[Part, ...], values: Any) -> "Space":
+        """The space of what is left when some parts are held at natural values."""
+        space = self
+        for (leaf, entry), value in zip(parts, values, strict=True):
+            if entry is None:
+                space = space._with(leaf, Fixed(value))
+            else:
+                pinned = Pinned.at(space.supports[leaf], self.shapes[leaf], entry, value)
+                space = space._with(leaf, pinned)
+        return space
+
+    def contains(self, x: Any) -> Array:
+        pairs = zip(self.supports, jax.tree.leaves(x), strict=True)
+        return jnp.all(jnp.array([support.contains(leaf) for support, leaf in pairs]))
 
     def _locate(self, coordinate: int) -> tuple[int, int]:
         leaf = int(np.searchsorted(self._starts, coordinate, side="right")) - 1
@@ -71,13 +112,14 @@ class Space:
         paths = jax.tree.leaves_with_path(self.tree.unflatten(range(len(self.shapes))))
         return [root + jax.tree_util.keystr(path) for path, _ in paths]
 
-    def entry_name(self, leaf: int, entry: int) -> str:
-        index = ", ".join(map(str, np.unravel_index(entry, self.shapes[leaf])))
-        return self.leaf_names()[leaf] + (f"[{index}]" if index else "")
+    def name(self, part: Part) -> str:
+        leaf, entry = part
+        index = () if entry is None else np.unravel_index(entry, self.shapes[leaf])
+        return self.leaf_names()[leaf] + (f"[{', '.join(map(str, index))}]" if index else "")
 
     def coordinate_name(self, coordinate: int) -> str:
         """The entry behind a coordinate, or its whole leaf if the support mixes entries."""
+        if not self.size:
+            return "x"
         leaf, within = self._locate(coordinate)
-        if self.sizes[leaf] != math.prod(self.shapes[leaf]):
-            return self.leaf_names()[leaf]
-        return self.entry_name(leaf, within)
+        return self.name(Part(leaf, self.supports[leaf].entry_of(within, self.shapes[leaf])))

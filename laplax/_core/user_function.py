@@ -5,6 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import Array
 
 from laplax._core.program import Program, trace
 from laplax._status import NotScalarError, Status
@@ -46,3 +48,16 @@ def trace_scalar(
         return jnp.asarray(value, dtype=jnp.result_type(float))
 
     return trace_user(checked if callable(function) else function, name, example, args)[0]
+
+
+def flatten(output: Any) -> Array:
+    """A function's output as one vector of floats."""
+    return jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in jax.tree.leaves(output)])
+
+
+def unflatten(flat: Array, like: Any) -> Any:
+    """The inverse of `flatten`, given the shapes of the output."""
+    tree: Any
+    leaves, tree = jax.tree.flatten(like)
+    pieces = jnp.split(flat, np.cumsum([leaf.size for leaf in leaves])[:-1])
+    return tree.unflatten(p.reshape(leaf.shape) for p, leaf in zip(pieces, leaves, strict=True))

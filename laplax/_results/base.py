@@ -76,7 +76,7 @@ class Result:
     def __repr__(self) -> str:
         name = type(self).__name__
         leaves = jax.tree.leaves(self)
-        if not all(isinstance(leaf, Array | np.ndarray | np.generic) for leaf in leaves):
+        if not all(isinstance(leaf, Array | np.ndarray | np.generic | float) for leaf in leaves):
             return f"{name}(...)"
         if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
             return f"{name}(traced)"

@@ -12,12 +12,15 @@ from jax import Array
 
 from laplax._core import averages, queries
 from laplax._core.answering import answer
+from laplax._core.assessment import error_of_density
 from laplax._core.curve import Curve
+from laplax._core.derivatives import nan_unless
 from laplax._core.rule import Rule
 from laplax._core.table import NODES, PANELS, Table
-from laplax._core.user_function import trace_user
+from laplax._core.user_function import trace_user, unflatten
 from laplax._pytree import pytree, static
 from laplax._results.base import Result, as_floats, concrete, per_member, per_member_with_key
+from laplax._rules.default import best_cheap_rule
 from laplax._status import LaplaxError, Status
 
 if TYPE_CHECKING:
@@ -29,10 +32,12 @@ class Normalised:
     """What a `Density` has only if it is normalised."""
 
     curve: Curve
-    table: Table
+    table: Any  # a `Table`, or for two variables a `Lattice`
     log_mass: Array
     ok: Array
     values: Array | None
+    integrals: int = static(default=1)  # that each value has been through, one after another
+    sources: tuple["Density", ...] = ()  # whose errors it inherits
 
 
 @pytree
@@ -77,6 +82,22 @@ class Density(Result):
         return self._whole.values
 
     @property
+    @per_member
+    def error(self) -> Array:
+        """The estimated absolute error of the log density, averaged over the density.
+
+        It is that of the values before normalising, so it holds for `log_mass` too. Normalising
+        cancels whatever part is the same at every point. Computed when asked for.
+        """
+        whole = self._whole
+        own = whole.integrals * self._error(best_cheap_rule(whole.curve.size))
+        return nan_unless(whole.ok, sum((source.error for source in whole.sources), own))
+
+    def _error(self, reference: Rule) -> Array:
+        whole = jax.lax.stop_gradient(self._whole)
+        return error_of_density(whole.curve, whole.table, reference)
+
+    @property
     def nodes(self) -> Array:
         """The library's own nodes in order, with any that failed. Padded with NaN in a batch."""
         return self._trimmed(self._padded_nodes()[0])
@@ -99,9 +120,14 @@ class Density(Result):
 
     def _trimmed(self, padded: Array) -> Array:
         points = concrete(self._padded_nodes()[0])
-        return padded if points is None or points.ndim > 1 else padded[: np.sum(~np.isnan(points))]
+        if points is None or self.code.ndim:
+            return padded
+        return padded[: np.sum(~np.isnan(points.reshape(len(points), -1)[:, 0]))]
 
     def _ask(self, query: queries.Query) -> Array:
+        return self._answer(query)[0]
+
+    def _answer(self, query: queries.Query) -> tuple[Array, Array, Table]:
         whole = self._whole
         value, status, table = answer(query, whole.curve, whole.table, whole.ok)
         known = concrete(status) if self._throw else None
@@ -114,7 +140,7 @@ class Density(Result):
                 f"where it could not be followed.\n{cause.explain(self._function_name)}",
                 cause,
             )
-        return value
+        return value, status, table
 
     @per_member
     def pdf(self, x: Any) -> Array:
@@ -193,10 +219,7 @@ class Density(Result):
                 "g is not finite everywhere between lb and ub, or has too many jumps to resolve.",
                 Status.UNRESOLVED,
             )
-        tree: Any
-        leaves, tree = jax.tree.flatten(output)
-        pieces = jnp.split(flat, np.cumsum([leaf.size for leaf in leaves])[:-1])
-        return tree.unflatten(p.reshape(leaf.shape) for p, leaf in zip(pieces, leaves, strict=True))
+        return unflatten(flat, output)
 
     @per_member_with_key
     def sample(self, key: Array, n: int) -> Array:
@@ -204,18 +227,24 @@ class Density(Result):
         return self._ask(queries.Draws(key, n))
 
     def plot(self, ax: "Axes | None" = None, **style: Any) -> "Axes":
-        """Draw the density over its central 99.8%, and return the matplotlib axes."""
-        from laplax._results.plots import plot_density
-
+        """Draw the density, or the contours of a joint one, and return the matplotlib axes."""
         if self.code.ndim:
             raise ValueError("This Density is a batch. Plot one member, such as density[0].plot().")
+        return self._plot(ax, style)
+
+    def _plot(self, ax: "Axes | None", style: dict[str, Any]) -> "Axes":
+        from laplax._results.plots import plot_density
+
         return plot_density(self, ax, style)
+
+    def _summary(self) -> dict[str, Any]:
+        lower, median, upper = dataclasses.replace(self, _throw=False).ppf([0.025, 0.5, 0.975])
+        return {"median": median, "interval95": (lower, upper)}
 
     def _shown(self) -> dict[str, Any]:
         shown: dict[str, Any] = {"of": self.name}
         if self._normalised is not None:
-            lower, median, upper = dataclasses.replace(self, _throw=False).ppf([0.025, 0.5, 0.975])
-            shown |= {"median": median, "interval95": (lower, upper), "log_mass": self.log_mass}
+            shown |= self._summary() | {"log_mass": self.log_mass}
         elif self.log_values is not None:
             shown["log_values"] = self.log_values
         return shown | {"rule": self.rule}

@@ -1,32 +1,46 @@
-"""The result of `integrate`."""
+"""The result of `integrate`, `probability` and `expectation`."""
 
+from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
 from laplax._core.rule import Rule
 from laplax._pytree import pytree
-from laplax._results.base import Result
+from laplax._results.base import Result, per_member
 
 
 @pytree
 class Estimate(Result):
-    """An integral.
+    """An integral, a probability or a mean.
 
     Attributes:
-        log_value: The log of the integral, which is finite even if `value` overflows.
+        value: The estimate. For `expectation` it is shaped like the output of g.
+        log_value: Its log. That of an integral is finite even if `value` overflows.
         rule: The rule that was used.
+        pareto_k: The tail index of the importance weights, or NaN if nothing was sampled.
     """
 
-    log_value: Array
+    value: Any
+    log_value: Any
     rule: Rule
+    pareto_k: Array
     code: Array
+    _error: Callable[[], Any]
 
     @property
-    def value(self) -> Array:
-        """The integral."""
-        return jnp.exp(self.log_value)
+    @per_member
+    def error(self) -> Any:
+        """The estimated absolute error: of `log_value` for `integrate`, and otherwise of `value`.
+
+        A rule that is a formula, such as `Laplace()`, is compared with the default rule when this
+        is asked for. The error is infinite if that comparison fails.
+        """
+        return self._error()
 
     def _shown(self) -> dict[str, Any]:
-        return {"value": self.value, "log_value": self.log_value, "rule": self.rule}
+        shown = {"value": self.value}
+        if isinstance(self.value, Array) and not self.value.ndim and not self.value < 0:
+            shown["log_value"] = self.log_value
+        shown |= {"error": self.error, "rule": self.rule}
+        return shown | ({"pareto_k": self.pareto_k} if self.pareto_k == self.pareto_k else {})

@@ -101,8 +101,7 @@ class Gaussian(Result):
 @functools.partial(jax.vmap, in_axes=(None, 0))
 def _log_densities(gaussian: Gaussian, leaves: list[Array]) -> Array:
     space, factor = gaussian._space, gaussian._factor
-    pairs = zip(space.supports, leaves, strict=True)
-    inside = jnp.all(jnp.array([support.contains(leaf) for support, leaf in pairs]))
+    inside = space.contains(leaves)
     z = jnp.where(inside, space.unconstrain(leaves), gaussian._centre)
     squares = jnp.sum(factor.whiten(z - gaussian._centre) ** 2)
     log_density = (factor.log_det - squares - z.size * math.log(2 * math.pi)) / 2

@@ -1,15 +1,39 @@
 """The choice behind `rule=None`. It depends on shapes alone, never on values."""
 
 from laplax._core.rule import Rule
+from laplax._rules.corrected import Corrected
+from laplax._rules.gauss_hermite import GaussHermite
+from laplax._rules.importance import Importance
 from laplax._rules.laplace import Laplace
 from laplax._rules.quadrature import Quadrature
 
+_LARGEST_SAMPLED = 20  # beyond this, a few thousand draws cannot reshape the proposal
+_DRAWS = 4096
 
-def choose_rule(rule: Rule | None, size: int, has_factor: bool) -> Rule:
-    """The rule for an integral over `size` dimensions."""
+
+def best_cheap_rule(size: int) -> Rule:
+    """The default for one integral, and the yardstick for rules that cannot assess themselves."""
+    if size <= 1:
+        return Quadrature()
+    if size <= 3:
+        return GaussHermite(15 if size == 2 else 9, fallback=Importance(_DRAWS))
+    return Corrected(fallback=Importance(_DRAWS) if size <= _LARGEST_SAMPLED else None)
+
+
+def choose_rule(rule: Rule | None, size: int, has_factor: bool, many: bool = False) -> Rule:
+    """The rule for an integral over `size` dimensions, or for the `many` behind a density."""
     if rule is None:
-        return Quadrature() if size == 1 and not has_factor else Laplace()
-    if not isinstance(rule, Rule):
-        raise TypeError(f"rule must be a rule such as Laplace() or Quadrature(), not {rule!r}.")
-    rule.check(size)
+        if has_factor or size == 0:
+            return Laplace()
+        # Normalising a density cancels most of Laplace's error, so it is corrected only if needed.
+        best = best_cheap_rule(size)
+        return Laplace(fallback=best) if many and size > 3 else best
+    link: object = rule
+    while link is not None:
+        if not isinstance(link, Rule):
+            raise TypeError(f"rule must be a rule such as Laplace() or Quadrature(), not {link!r}.")
+        link.check(size)
+        if link is not rule and not link.assesses_itself:
+            raise ValueError(f"A fallback must estimate its own error, and {link} does not.")
+        link = link.fallback
     return rule

@@ -2,11 +2,10 @@
 
 import math
 
-import jax.numpy as jnp
 from jax import Array
 
 from laplax._core.derivatives import with_derivatives
-from laplax._core.integrand import Integrand, Peak, expand
+from laplax._core.integrand import Integrand, Peak, Statistic, expand
 from laplax._core.rule import Integral, Rule
 from laplax._pytree import pytree
 
@@ -18,17 +17,19 @@ class Laplace(Rule):
     `log ∫ exp(logp) ≈ logp(x̂) + (d/2) log 2π - ½ log det H`. Exact for a Gaussian.
     """
 
+    assesses_itself = False
+
     def lanes(self, size: int) -> int:
         return 1
 
-    def integrate(self, integrand: Integrand, peak: Peak) -> Integral:
+    def estimate(self, integrand: Integrand, peak: Peak, statistic: Statistic | None) -> Integral:
         def recompute(integrand: Integrand, mode: Array) -> Array:
             z, value, factor = expand(integrand, mode)
             return log_integral(integrand, z, value, factor.log_det)
 
         found = log_integral(integrand, peak.z, peak.value, peak.log_det)
         log_value = with_derivatives(found, recompute, integrand, peak.z)
-        return Integral(log_value, peak.status_given(found), jnp.zeros(()))
+        return Integral(log_value, peak.status_given(found))
 
 
 def log_integral(integrand: Integrand, z: Array, value: Array, log_det: Array) -> Array:

@@ -4,7 +4,6 @@ A trapezoid rule on a stretched grid settles most integrands. Its Fourier coeffi
 whether it did. The rest (heavy tails, kinks, several modes) go to adaptive panels.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -12,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import map_in_chunks, when_needed
+from laplax._batching import when_needed
 from laplax._core import adaptive
 from laplax._core.derivatives import with_derivatives
-from laplax._core.integrand import Integrand, Peak
+from laplax._core.integrand import Integrand, Peak, Statistic
 from laplax._core.precision import by_precision, epsilon
-from laplax._core.rule import Integral, Rule
+from laplax._core.rule import Integral, Means, Rule
 from laplax._pytree import pytree
+from laplax._rules.nodes import log_parts, statistic_at, terms_at
 from laplax._status import Status
 
 _NODES, _SPACING, _STRETCH = 96, 0.2, 3.0  # reaches 35 sd
@@ -45,27 +45,71 @@ class Quadrature(Rule):
     def lanes(self, size: int) -> int:
         return 1024  # with the panels and their bookkeeping
 
-    def integrate(self, integrand: Integrand, peak: Peak) -> Integral:
-        fixed = jax.lax.stop_gradient(integrand)
-        frame = _frame_at(fixed, peak.z)
-        quick, top, settled = _trapezoid(fixed, frame)
+    def estimate(self, integrand: Integrand, peak: Peak, statistic: Statistic | None) -> Integral:
+        line = _line_through(*jax.lax.stop_gradient((integrand, statistic)), peak.z)
+        line, quick, settled = _trapezoid(line)
         # A kink or a flat top is no obstacle here, but a mode that runs off is.
         hopeless = (peak.status == Status.NON_FINITE_START) | (peak.status == Status.NO_MAXIMUM)
         needs_panels = ~settled & ~hopeless
-        search = functools.partial(_by_panels, fixed, frame, top, needs_panels)
-        found = when_needed(needs_panels, lambda: search()[0], quick)
-        status = jnp.where(_rounding(frame, top) > 0.25, jnp.int32(Status.ROUNDING), found.status)
+        sums = when_needed(needs_panels, lambda: _by_panels(line, needs_panels)[0], quick)
+        status = jnp.where(line.rounding > 0.25, jnp.int32(Status.ROUNDING), sums.status)
         failed = (status != Status.OK) & (peak.status != Status.OK)
         status = jnp.where(hopeless | failed, peak.status, status)
-        log_value = with_derivatives(
-            found.log_value, _recompute, integrand, frame, top, needs_panels
+
+        mass = sums.total[0]
+        found = line.top + jnp.log(mass * line.scale), sums.total[1:] / mass
+        log_value, mean = with_derivatives(
+            found, _recompute, integrand, statistic, line, needs_panels, found
         )
-        return Integral(log_value, status, found.noise)
+        error = sums.error[0] / mass
+        errors = sums.error[1:] / mass + error * jnp.abs(found[1])
+        means = None if statistic is None else Means(mean, errors, sums.size[1:] / mass)
+        return Integral(log_value, status, error, error, means=means)
 
 
-class _Frame(NamedTuple):
+class _Line(NamedTuple):
+    """An integrand and a statistic, with no derivatives, and where their nodes go."""
+
+    integrand: Integrand
+    statistic: Statistic | None
     centre: Array
     scale: Array
+    top: Array  # the highest log value that the trapezoid rule saw
+
+    @property
+    def rounding(self) -> Array:
+        """The relative noise in the integrand, from rounding its log and rounding the nodes."""
+        return epsilon() * (jnp.abs(self.top) + jnp.abs(self.centre) / self.scale)
+
+    @property
+    def tolerance(self) -> Array:
+        return by_precision(1e-9, 2e-6) + self.rounding + self.integrand.noise
+
+    def log_values(self, points: Array) -> tuple[Array, Array]:
+        """The log integrand, -inf where it has no mass; and where the factor is negative."""
+        log_density, log_factor = log_parts(self.integrand, points[:, None])
+        lower, upper = self.integrand.limits()
+        has_mass = (points >= lower) & (points <= upper) & ~jnp.isnan(log_density)
+        negative = has_mass & jnp.isnan(log_factor)
+        values = jnp.where(has_mass & ~negative, log_density + log_factor, -jnp.inf)
+        return values, jnp.where(negative, log_density, -jnp.inf)
+
+    def components(self, points: Array, density: Array) -> Array:
+        """Columns: the density, and its product with each component of the statistic."""
+        density = density[:, None]
+        if self.statistic is None:
+            return density
+        products = density * statistic_at(self.statistic, points[:, None])
+        return jnp.concatenate([density, jnp.where(density > 0, products, 0)], 1)
+
+
+class _Sums(NamedTuple):
+    """For each component, in units of `scale * exp(top)`."""
+
+    total: Array
+    size: Array  # of the absolute value
+    error: Array
+    status: Array
 
 
 def _grid() -> tuple[np.ndarray, np.ndarray]:
@@ -81,119 +125,97 @@ def _probes() -> np.ndarray:
     return np.stack([np.ones(_NODES), np.cos(highest), np.cos(lower), np.sin(lower)], 1)
 
 
-def _frame_at(integrand: Integrand, z: Array) -> _Frame:
+def _line_through(integrand: Integrand, statistic: Statistic | None, z: Array) -> _Line:
     """Scaled by the curvature; on a kink by the slope; and on a plateau by nothing."""
-    _, gradient, matrix = integrand.structure.evaluate(integrand, z)
+    value, gradient, matrix = integrand.structure.evaluate(integrand, z)
     rate = jnp.fmax(jnp.sqrt(jnp.abs(integrand.structure.diagonal(matrix))), jnp.abs(gradient))[0]
-    return _Frame(z[0], jnp.where((rate > 0) & jnp.isfinite(rate), 1 / rate, 1))
+    scale = jnp.where((rate > 0) & jnp.isfinite(rate), 1 / rate, 1)
+    return _Line(integrand, statistic, z[0], scale, value)
 
 
-def _log_values(integrand: Integrand, points: Array) -> tuple[Array, Array]:
-    """The log integrand, -inf where it has no mass; and where the factor is negative."""
-
-    def at(point: Array) -> tuple[Array, Array]:
-        return integrand(point[None]), integrand.log_factor(point[None])
-
-    log_density, log_factor = map_in_chunks(at, integrand.footprint, points)
-    values = log_density + log_factor
-    lower, upper = integrand.limits()
-    has_mass = (points >= lower) & (points <= upper) & ~jnp.isnan(log_density)
-    negative = has_mass & jnp.isnan(log_factor)
-    return jnp.where(has_mass & ~negative, values, -jnp.inf), jnp.where(
-        negative, log_density, -jnp.inf
-    )
-
-
-def _rounding(frame: _Frame, top: Array) -> Array:
-    """The relative noise in the integrand, from rounding its log and rounding the nodes."""
-    return epsilon() * (jnp.abs(top) + jnp.abs(frame.centre) / frame.scale)
-
-
-def _tolerance(frame: _Frame, top: Array) -> Array:
-    return by_precision(1e-9, 2e-6) + _rounding(frame, top)
-
-
-def _trapezoid(integrand: Integrand, frame: _Frame) -> tuple[Integral, Array, Array]:
-    """The integral, the highest log value seen, and whether the integral can be trusted."""
-    landmarks, (grid, weights) = integrand.landmarks(), _grid()
-    points = jnp.concatenate([frame.centre + frame.scale * grid, landmarks])
-    log_values, under_negative = _log_values(integrand, points)
-    top = jnp.max(log_values)
-    values = jnp.exp(log_values - top)
-    sums = jnp.matmul(values[:_NODES], _probes() * weights[:, None], precision="highest")
-    ends = (values[0] + values[_NODES - 1]) * grid[-1]
+def _trapezoid(line: _Line) -> tuple[_Line, _Sums, Array]:
+    """The line with its top, the sums, and whether they can be trusted."""
+    landmarks, (grid, weights) = line.integrand.landmarks(), _grid()
+    points = jnp.concatenate([line.centre + line.scale * grid, landmarks])
+    log_values, under_negative = line.log_values(points)
+    line = line._replace(top=jnp.max(log_values))
+    density = jnp.exp(log_values - line.top)
+    values = line.components(points[:_NODES], density[:_NODES])
+    sums = jnp.matmul(values.T, _probes() * weights[:, None], precision="highest")
+    size = sums[:, 0] if line.statistic is None else weights @ jnp.abs(values)
+    ends = (jnp.abs(values[0]) + jnp.abs(values[-1])) * grid[-1]
     # A landmark that towers over the nodes beside it is a spike that the grid has missed.
-    offsets = (landmarks - frame.centre) / frame.scale
+    offsets = (landmarks - line.centre) / line.scale
     beside = jnp.abs(jnp.sum(offsets[:, None] > grid, 1)[:, None] - 0.5 - np.arange(_NODES)) < 1
-    neighbours = jnp.max(jnp.where(beside, values[:_NODES], 0), 1)
-    missed = jnp.sum(jnp.where(values[_NODES:] > 2 * neighbours, values[_NODES:], 0))
-    error = jnp.max(jnp.abs(sums[1:])) / 30 + ends + missed * grid[-1]
-    settled = error < _tolerance(frame, top) * sums[0]
-    negative = jnp.max(under_negative) > top + jnp.log(_tolerance(frame, top))
+    neighbours = jnp.max(jnp.where(beside, density[:_NODES], 0), 1)
+    missed = jnp.sum(jnp.where(density[_NODES:] > 2 * neighbours, density[_NODES:], 0))
+    error = jnp.max(jnp.abs(sums[:, 1:]), 1) / 30 + ends + missed * grid[-1]
+    settled = jnp.all(error < line.tolerance * size)
+    negative = jnp.max(under_negative) > line.top + jnp.log(line.tolerance)
     status = jnp.where(negative, Status.FACTOR_NOT_POSITIVE, Status.OK).astype(jnp.int32)
-    log_value = top + jnp.log(sums[0] * frame.scale)
-    return Integral(log_value, status, error / sums[0]), top, settled | negative
+    return line, _Sums(sums[:, 0], size, error, status), settled | negative
 
 
-def _by_panels(
-    integrand: Integrand, frame: _Frame, top: Array, needed: Array
-) -> tuple[Integral, adaptive.Panels]:
+def _by_panels(line: _Line, needed: Array) -> tuple[_Sums, adaptive.Panels]:
     """Adaptive panels in v, where z = centre + scale sinh(v)."""
 
     def function(v: Array) -> Array:
-        log_values, _ = _log_values(integrand, frame.centre + frame.scale * jnp.sinh(v))
-        return (jnp.exp(log_values - top) * jnp.cosh(v))[:, None]
+        points = line.centre + line.scale * jnp.sinh(v)
+        return line.components(points, jnp.exp(line.log_values(points)[0] - line.top) * jnp.cosh(v))
 
     def to_v(z: Array) -> Array:
-        return jnp.arcsinh((z - frame.centre) / frame.scale)
+        return jnp.arcsinh((z - line.centre) / line.scale)
 
-    reach = by_precision(70, 28)
+    reach, integrand = by_precision(70, 28), line.integrand
     ends = jnp.clip(to_v(integrand.limits()) * (1 - 8 * epsilon()), -reach, reach)
     breaks = jnp.concatenate([np.array(_BREAKS), jnp.nan_to_num(to_v(integrand.landmarks()))])
     breaks = jnp.sort(jnp.clip(breaks, *ends))
-    tolerance = jnp.where(needed, _tolerance(frame, top), jnp.inf)
-    panels = adaptive.refine(function, breaks, _SPLITS, tolerance)
-    total = jnp.sum(panels.size)
+    splits = _SPLITS if line.statistic is None else 4 * _SPLITS
+    panels = adaptive.refine(function, breaks, splits, jnp.where(needed, line.tolerance, jnp.inf))
+    size = jnp.sum(panels.size, 0)
 
     # What lies beyond the ends, judged by the decay over the last stretch.
     # Towards a bound it is exponential in z, and along the real line a power of z.
     inner = ends - jnp.sign(ends) * 0.15 * jnp.minimum(1, jnp.abs(ends))
-    last, before = function(jnp.concatenate([ends, inner])).reshape(2, 2)
-    fall, widening = jnp.log(before / last), jnp.cosh(ends) / jnp.cosh(inner)
+    last, before = function(jnp.concatenate([ends, inner])).reshape(2, 2, -1)
+    ends, inner = ends[:, None], inner[:, None]
+    fall, widening = jnp.log(jnp.abs(before / last)), jnp.cosh(ends) / jnp.cosh(inner)
     in_z = (fall + jnp.log(widening)) * jnp.cosh(ends) / jnp.abs(jnp.sinh(ends) - jnp.sinh(inner))
     decay = jnp.where(jnp.abs(ends) < reach, in_z, fall / jnp.abs(ends - inner))
-    beyond = jnp.sum(jnp.where(last > 0, jnp.where(decay > 0, last / decay, jnp.inf), 0)) / total
+    beyond = jnp.where(last != 0, last / jnp.maximum(decay, 0), 0)
+    outside = jnp.sum(jnp.abs(beyond), 0)
 
-    error = panels.relative_error()
-    allowed = _LARGEST_ERROR + 40 * _tolerance(frame, top)
+    allowed = _LARGEST_ERROR + 40 * line.tolerance
+    converges = jnp.isfinite(size) & (outside <= (allowed + by_precision(0, 1e-2)) * size)
     status = jnp.select(
-        [~jnp.isfinite(total) | (beyond > allowed + by_precision(0, 1e-2)), ~(error < allowed)],
+        [~jnp.all(converges), ~(panels.relative_error() < allowed)],
         [Status.DIVERGENT, Status.UNRESOLVED],
         Status.OK,
     )
-    log_value = top + jnp.log(total * frame.scale) + jnp.log1p(beyond)
-    return Integral(log_value, status.astype(jnp.int32), error + beyond / 8), panels
+    total, error = panels.total.sum(0) + beyond.sum(0), panels.error.sum(0) + outside / 8
+    return _Sums(total, size, error, status.astype(jnp.int32)), panels
 
 
-def _recompute(integrand: Integrand, frame: _Frame, top: Array, needs_panels: Array) -> Array:
-    """The same sum with its nodes held fixed, in a form that is safe to differentiate."""
-    fixed = jax.lax.stop_gradient(integrand)
+def _recompute(
+    integrand: Integrand,
+    statistic: Statistic | None,
+    line: _Line,
+    needs_panels: Array,
+    found: tuple[Array, Array],
+) -> tuple[Array, Array]:
+    """The same sums with their nodes held fixed."""
 
-    def log_sum(points: Array, weights: Array) -> Array:
-        log_terms = _log_values(fixed, points)[0] + jnp.log(weights)
-        # Far out, a derivative may overflow although the value is negligible.
-        matters = log_terms > jnp.max(log_terms) + 3 * np.log(epsilon())
-        points = jnp.where(matters, points, points[jnp.argmax(log_terms)])
-        log_terms = _log_values(integrand, points)[0] + jnp.log(weights)
-        return jax.nn.logsumexp(log_terms, where=matters)
+    def over(offsets: Array, weights: Array) -> tuple[Array, Array]:
+        points = line.centre + line.scale * offsets
+        lower, upper = line.integrand.limits()
+        log_weights = jnp.log(weights * line.scale * (points >= lower) * (points <= upper))
+        terms = terms_at(integrand, statistic, points[:, None], log_weights)
+        return terms.normalised()[0], terms.moments()[0]
 
-    def by_panels() -> Array:
-        found, panels = _by_panels(fixed, frame, top, needs_panels)
-        v, weights = (part.ravel() for part in panels.nodes())
-        points = frame.centre + frame.scale * jnp.sinh(v)
-        log_value = jax.checkpoint(log_sum)(points, frame.scale * jnp.cosh(v) * weights)
-        return log_value + jax.lax.stop_gradient(found.log_value - log_value)
+    def by_panels() -> tuple[Array, Array]:
+        v, weights = (part.ravel() for part in _by_panels(line, needs_panels)[1].nodes())
+        again = jax.checkpoint(over)(jnp.sinh(v), jnp.cosh(v) * weights)
+        # What was found includes the tails beyond the ends.
+        return jax.tree.map(lambda new, old: new + jax.lax.stop_gradient(old - new), again, found)
 
-    grid, weights = _grid()
-    quick = log_sum(frame.centre + frame.scale * grid, frame.scale * weights)
-    return when_needed(needs_panels, by_panels, quick)
+    return when_needed(needs_panels, by_panels, over(*map(jnp.asarray, _grid())))

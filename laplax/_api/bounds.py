@@ -1,0 +1,89 @@
+"""Integrals between two bounds, in one dimension."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import log_ndtr
+
+from laplax._core.integrand import Model, Peak, expansion_at
+from laplax._core.newton import Newton, check_smooth
+from laplax._core.rule import Integral, Rule
+from laplax._core.window import Bounded, Window
+from laplax._results.base import as_floats, concrete
+from laplax._status import Status
+
+
+def clean_bounds(lower: Any, upper: Any) -> tuple[Array, Array]:
+    """None is no bound."""
+    pair = []
+    for bound, name, default in ((lower, "lower", -math.inf), (upper, "upper", math.inf)):
+        bound = as_floats(default if bound is None else bound, name)
+        if bound.size != 1:
+            raise ValueError(
+                f"{name} must be one number, but has shape {bound.shape}. "
+                "For several intervals, use jax.vmap."
+            )
+        pair.append(bound.reshape(()))
+    known = [concrete(bound) for bound in pair]
+    if known[0] is not None and known[1] is not None and not known[0] <= known[1]:
+        raise ValueError(f"The bounds need lower <= upper, but lower={lower} and upper={upper}.")
+    return pair[0], pair[1]
+
+
+def check_order(bounds: tuple[Array, Array], status: Array) -> Array:
+    return jnp.where(bounds[0] <= bounds[1], status, Status.BAD_BOUNDS).astype(jnp.int32)
+
+
+def _unconstrained(model: Model, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+    """The bounds in the model's coordinate, and whether they hold nothing between them."""
+    support = model.space.supports[0].isolate(0, model.space.shapes[0])[2]
+    both = jnp.stack(bounds)
+    inside = support.inside(both)
+    safe = jnp.where(inside, both, support.forward(jnp.zeros(()))[0])
+    beyond = jnp.where(both >= support.bounds[1], jnp.inf, -jnp.inf)
+    z = jnp.where(inside, support.inverse(safe), beyond)
+    empty = ~(z[0] < z[1])
+    return jnp.where(empty, np.array([-np.inf, np.inf]), z), empty
+
+
+def log_normal_share(model: Model, peak: Peak, bounds: tuple[Array, Array]) -> Array:
+    """The log of the mass that the Gaussian at the mode has between the bounds."""
+    (mode, _, factor), (z, empty) = expansion_at(model, peak), _unconstrained(model, bounds)
+    finite = jnp.isfinite(z)
+    scores = (jnp.where(finite, z, 0) - mode) * jnp.exp(factor.log_det / 2)
+    # From the nearer tail, where nothing cancels.
+    flip = jnp.where(finite, scores, z)[0] > 0
+    scores, finite = (jnp.where(flip, part[::-1], part) for part in (scores, finite))
+    low, high = jnp.where(
+        finite, log_ndtr(jnp.where(flip, -scores, scores)), np.array([-np.inf, 0])
+    )
+    return jnp.where(empty, -jnp.inf, high + jnp.log(-jnp.expm1(low - high)))
+
+
+def integrate_between(
+    model: Model, start: Array, bounds: tuple[Array, Array], rule: Rule, solver: Newton
+) -> tuple[Integral, Peak]:
+    """The peak is in the model's coordinate. No mode is needed outside the bounds."""
+    z, empty = _unconstrained(model, bounds)
+    fixed = jax.lax.stop_gradient(z)
+    nearest = jnp.clip(jax.lax.stop_gradient(start[0]), *fixed)
+    # So wide that near the mass the coordinate is a plain log, which suits any scale.
+    softness = jnp.minimum(1e3 * (1 + jnp.abs(nearest)), fixed[1] - fixed[0])
+    window = Window.between(*z, softness)
+    margin = jnp.minimum(softness / 2, 1e-3 * (1 + jnp.abs(nearest)))
+    inner = jnp.where(
+        window.inside(nearest), nearest, jnp.clip(nearest, fixed[0] + margin, fixed[1] - margin)
+    )
+    integrand = Bounded(model, window)
+    peak = check_smooth(integrand, solver.solve(integrand, window.inverse(inner)[None]))
+    integral = rule.integrate(integrand, peak)
+    integral = integral._replace(
+        log_value=jnp.where(empty, -jnp.inf, integral.log_value),
+        error=jnp.where(empty, 0, integral.error),
+        status=jnp.where(empty, Status.OK, integral.status),
+    )
+    return integral, peak._replace(z=jax.lax.stop_gradient(window.forward(peak.z)[0]))

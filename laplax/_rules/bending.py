@@ -1,0 +1,63 @@
+"""How the Hessian changes around the mode, which is all that the second-order term needs.
+
+In a frame, with f the log density and repeated indices summed, that term is
+f_iijj / 8 + f_iij f_jkk / 8 + f_ijk f_ijk / 12.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from laplax._core.integrand import Integrand
+from laplax._hessians.dense import Dense
+from laplax._rules.frame import Frame
+
+
+class Framed(NamedTuple):
+    """A log density in the coordinates of a frame, where its Hessian at zero is the identity."""
+
+    integrand: Integrand
+    frame: Frame
+
+    def __call__(self, u: Array) -> Array:
+        return self.integrand(self.frame.place(u))
+
+    @property
+    def footprint(self) -> int:
+        return self.integrand.footprint
+
+    @property
+    def reverse_only(self) -> bool:
+        return self.integrand.reverse_only
+
+    @property
+    def origin(self) -> Array:
+        return jnp.zeros_like(self.frame.centre)
+
+    def hessian(self, u: Array) -> Array:
+        return Dense().evaluate(self, u)[2]
+
+    def shift(self) -> Array:
+        """From the mode to the mean, to first order: f_iij / 2."""
+        return -jax.grad(lambda u: jnp.trace(self.hessian(u)))(self.origin) / 2
+
+    def log_integral(self, value: Array, shift: Array, quartic: Array, cubic: Array) -> Array:
+        """To second order, given the value at the mode, f_iijj and f_ijk f_ijk."""
+        gaussian = value + self.frame.log_volume + shift.size * math.log(2 * math.pi) / 2
+        return gaussian + quartic / 8 + shift @ shift / 2 + cubic / 12 + self._of_factor(shift)
+
+    def _of_factor(self, shift: Array) -> Array:
+        """The log of the factor's mean."""
+        if not self.integrand.has_factor:
+            return jnp.zeros(())
+        log_factor = _LogFactor(*self)
+        value, slope, matrix = Dense().evaluate(log_factor, self.origin)
+        return value + slope @ (shift + slope / 2) - jnp.trace(matrix) / 2
+
+
+class _LogFactor(Framed):
+    def __call__(self, u: Array) -> Array:
+        return self.integrand.log_factor(self.frame.place(u))

@@ -1,0 +1,32 @@
+"""Coordinates in which the Gaussian at the mode is a standard one."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from laplax._core.integrand import Integrand, Peak, expansion_at
+from laplax._hessians.base import Factor
+
+
+class Frame(NamedTuple):
+    centre: Array
+    axes: Array  # one in each row
+    log_volume: Array
+
+    @classmethod
+    def of(cls, z: Array, factor: Factor) -> "Frame":
+        return cls(z, jax.vmap(factor.colour)(jnp.eye(z.size)), -factor.log_det / 2)
+
+    def place(self, u: Any) -> Array:
+        """From the frame's coordinates, on the last axis, to the integrand's."""
+        if self.centre.size <= 4:  # this fuses with the integrand, unlike a product
+            return sum((u[..., i, None] * axis for i, axis in enumerate(self.axes)), self.centre)
+        return self.centre + jnp.matmul(u, self.axes, precision="highest")
+
+
+def frame_at(integrand: Integrand, peak: Peak) -> tuple[Frame, Array]:
+    """The frame, which moves with the integrand's data, and the log density at its centre."""
+    z, value, factor = expansion_at(integrand, peak)
+    return Frame.of(z, factor), value
