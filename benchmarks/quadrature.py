@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.integrate import quad
-from timing import header, ms, race, row, times
+from timing import check_agreement, header, ms, race, row, times
 
 import laplax as lx
 
 COUNT, TOLERANCE = 10_000, 1e-8
 
 
-# Each is written once for `jnp` and for `math`, whose scalars are the fastest that quad can get.
+# Each is written once for `jnp`, NumPy and `math`, whose scalars are the fastest that quad can get.
 def gamma(xp, x, shape):
     return (shape - 1) * xp.log(x) - x
 
@@ -31,45 +31,49 @@ def lognormal(xp, x, sd):
     return -log_x * log_x / (2 * sd * sd) - log_x
 
 
-def loop(integrand, limits, values):
-    def run():
-        return np.log(
-            [
-                quad(integrand, *limits(v), args=(v,), epsabs=0, epsrel=TOLERANCE, limit=200)[0]
-                for v in values.tolist()
-            ]
-        )
+def loops(log_integrand, limits, values):
+    """The peer, with its integrand in `math` and in NumPy."""
 
-    return run
+    def loop(xp):
+        def integrand(x, value):
+            try:
+                return xp.exp(log_integrand(xp, x, value))
+            except OverflowError:
+                return 0.0
+
+        options = {"epsabs": 0, "epsrel": TOLERANCE, "limit": 200}
+        with np.errstate(over="ignore"):
+            return np.log(
+                [quad(integrand, *limits(v), (v,), **options)[0] for v in values.tolist()]
+            )
+
+    return {"math": lambda: loop(math), "NumPy": lambda: loop(np)}
 
 
-def integrals(logp, values, limits, **options):
+def integrals(logp, values, limits, support=None, bounded=False):
     def one(value):
-        bounds = options.get("bounds", lambda value: {})(value)
-        model = {"args": (value,), "support": options.get("support")}
-        return lx.integrate(lambda x, v: logp(jnp, x, v), 1.0, **model, **bounds).log_value
+        model = {
+            "args": (value,),
+            "support": support,
+            "lower": limits(value)[0] if bounded else None,
+        }
+        return lx.integrate(lambda x, value: logp(jnp, x, value), 1.0, **model).log_value
 
     batch = jax.jit(jax.vmap(one))
-    peer = loop(lambda x, v: math.exp(logp(math, x, v)) if x < 700 else 0.0, limits, values)
-    if logp is student:
-        peer = loop(lambda x, v: math.exp(logp(math, x, v)), limits, values)
-    return lambda: batch(values), peer
+    return {"laplax": lambda: batch(values), **loops(logp, limits, values)}
 
 
 def convolution(logp, first, second, at, support):
-    def summand(parameter):
-        return lambda y: logp(jnp, y, parameter)
-
-    def integrand(y, z):
-        return math.exp(logp(math, y, first) + logp(math, z - y, second))
+    def log_integrand(xp, y, z):
+        return logp(xp, y, first) + logp(xp, z - y, second)
 
     @jax.jit
     def batch(at):
-        options = {"at": at, "normalize": False, "support": support}
-        return lx.convolve(summand(first), summand(second), **options).log_values
+        summands = (lambda y: logp(jnp, y, first)), (lambda y: logp(jnp, y, second))
+        return lx.convolve(*summands, at=at, normalize=False, support=support).log_values
 
     limits = (lambda z: (0, z)) if support else (lambda z: (-math.inf, math.inf))
-    return lambda: batch(at), loop(integrand, limits, at)
+    return {"laplax": lambda: batch(at), **loops(log_integrand, limits, at)}
 
 
 def cases():
@@ -81,7 +85,7 @@ def cases():
     yield "gamma, shapes 1 to 30", integrals(gamma, spread(1, 30), half_line, **positive)
     yield "Poisson-lognormal, counts 1 to 30", integrals(poisson_lognormal, spread(1, 30), line)
     yield "Student, 3 to 30 degrees of freedom", integrals(student, spread(3, 30), line)
-    tail = {"bounds": lambda shape: {"lower": 2 * shape}, **positive}
+    tail = {"bounded": True, **positive}
     yield "gamma tails", integrals(gamma, spread(1, 30), lambda v: (2 * v, math.inf), **tail)
     yield "gamma(3) * gamma(5.5)", convolution(gamma, 3, 5.5, spread(0.5, 40), lx.positive)
     yield "two lognormals", convolution(lognormal, 1, 1, spread(0.1, 100), lx.positive)
@@ -89,11 +93,10 @@ def cases():
 
 
 def run():
-    header(f"{COUNT:,} integrals", "integrand", "`quad`", "laplax", "ratio", "largest difference")
-    for name, (ours, peer) in cases():
-        values, seconds = race({"laplax": ours, "quad": peer}, rounds=2)
-        gap = np.max(np.abs(values["laplax"] - values["quad"]))
-        if not gap < 100 * TOLERANCE:
-            raise SystemExit(f"{name}: the log values differ by {gap:.1e}")
-        ratio = times(seconds["quad"] / seconds["laplax"])
-        row(name, ms(seconds["quad"]), ms(seconds["laplax"]), ratio, f"{gap:.0e}")
+    columns = "laplax", "`quad` with `math`", "ratio", "`quad` with NumPy", "ratio"
+    header(f"{COUNT:,} integrals", "integrand", *columns)
+    for name, contenders in cases():
+        values, seconds = race(contenders, rounds=2)
+        check_agreement(values["laplax"], values["math"], name)
+        ours = seconds.pop("laplax")
+        row(name, ms(ours), *(cell for s in seconds.values() for cell in (ms(s), times(s / ours))))

@@ -11,12 +11,18 @@ import convolutions
 import fresh_process
 import jax
 import marginals
+import nuts
+import quadrature
+import rules
 
 
 def main():
     parts = {
         "marginals": lambda: marginals.run(with_tmb=not options.no_tmb),
         "convolutions": convolutions.run,
+        "quadrature": quadrature.run,
+        "nuts": nuts.run,
+        "rules": rules.run,
         "fresh": fresh_process.run,
         "calls": calls.run,
     }

@@ -1,6 +1,7 @@
 """Laplace approximations in JAX."""
 
 from laplax._api.convolve import convolve
+from laplax._api.diagnose import diagnose
 from laplax._api.expectation import expectation
 from laplax._api.integrate import integrate
 from laplax._api.laplace import laplace
@@ -9,6 +10,7 @@ from laplax._api.probability import probability
 from laplax._core.newton import Newton
 from laplax._hessians.dense import Dense
 from laplax._results.density import Density
+from laplax._results.diagnosis import Diagnosis
 from laplax._results.estimate import Estimate
 from laplax._results.gaussian import Gaussian
 from laplax._rules.corrected import Corrected
@@ -25,6 +27,7 @@ __all__ = [
     "Corrected",
     "Dense",
     "Density",
+    "Diagnosis",
     "Estimate",
     "GaussHermite",
     "Gaussian",
@@ -37,6 +40,7 @@ __all__ = [
     "Sequential",
     "Status",
     "convolve",
+    "diagnose",
     "expectation",
     "integrate",
     "interval",

@@ -1,5 +1,7 @@
 """Batches in chunks that bound memory, and branches that survive `vmap`."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+_LEAST_PACK = 256
 
 
 def chunk_size(count: int, footprint: int) -> int:
@@ -35,6 +39,93 @@ def map_in_chunks(function: Callable[..., Any], footprint: int, *batches: Any) -
 
     on_chunk = jax.checkpoint(lambda chunk: jax.vmap(function)(*chunk), prevent_cse=False)
     return jax.tree.map(join, jax.lax.map(on_chunk, jax.tree.map(split, batches)))
+
+
+def with_batching(
+    function: Callable[..., Any], over_batch: Callable[[Callable[..., Any], list[Array]], Any]
+) -> Callable[..., Any]:
+    """`function`, with its own way to serve the user's `vmap`. It has no derivatives.
+
+    `over_batch(arguments_of, batches)` gets the leaves that differ between members, and a
+    function from one member's leaves to its arguments.
+    """
+    wrapped = jax.custom_batching.custom_vmap(function)
+
+    @wrapped.def_vmap
+    def rule(size: int, is_batched: Any, *arguments: Any) -> tuple[Any, Any]:
+        tree: Any
+        (leaves, tree), flags = jax.tree.flatten(arguments), jax.tree.leaves(is_batched)
+
+        def arguments_of(member: list[Array]) -> Any:
+            own = iter(member)
+            return tree.unflatten(
+                next(own) if flag else leaf for leaf, flag in zip(leaves, flags, strict=True)
+            )
+
+        result = over_batch(arguments_of, list(itertools.compress(leaves, flags)))
+        return result, jax.tree.map(lambda _: True, result)
+
+    return wrapped
+
+
+def chunked(function: Callable[..., Any], footprint: int) -> Callable[..., Any]:
+    """`function`, which `vmap` runs in chunks that stay in cache and do not wait for each other."""
+
+    def over_batch(arguments_of: Callable[..., Any], batches: list[Array]) -> Any:
+        return map_in_chunks(lambda member: function(*arguments_of(member)), footprint, batches)
+
+    return with_batching(function, over_batch)
+
+
+def repeat(
+    running: Callable[[Any], Array],
+    advance: Callable[[Any, Any], Any],
+    inputs: Any,
+    first: Any,
+    footprint: int,
+) -> Any:
+    """A `while_loop` of `advance(inputs, state)`, in which a few slow members hold up no batch.
+
+    Under `vmap`, members run in packs. A pack stops when few of its members are still running,
+    and those go to the back of the queue, where they meet the other slow ones.
+    """
+
+    def alone(inputs: Any, first: Any) -> Any:
+        return jax.lax.while_loop(running, functools.partial(advance, inputs), first)
+
+    def over_batch(arguments_of: Callable[..., Any], batches: list[Array]) -> Any:
+        count = len(batches[0])
+        size = min(chunk_size(count, footprint), max(_LEAST_PACK, count // 32))
+        if 2 * size > count or jax.default_backend() != "cpu":
+            return map_in_chunks(lambda member: alone(*arguments_of(member)), footprint, batches)
+
+        def step(member: list[Array], state: Any) -> Any:
+            return select(running(state), advance(arguments_of(member)[0], state), state)
+
+        def next_pack(carry: tuple[Any, Array, Array, Array]) -> tuple[Any, Array, Array, Array]:
+            states, queue, head, waiting = carry
+            slots = jnp.arange(size, dtype=jnp.int32)
+            real = slots < waiting
+            index = queue[(head + slots * real) % count]
+            members, pack = jax.tree.map(lambda part: part[index], (batches, states))
+            few = jnp.where(waiting > size, size // 8, 0)
+            pack = jax.lax.while_loop(
+                lambda pack: jnp.sum(jax.vmap(running)(pack)) > few,
+                lambda pack: jax.vmap(step)(members, pack),
+                pack,
+            )
+            states = jax.tree.map(lambda old, new: old.at[index].set(new), states, pack)
+            slow = jax.vmap(running)(pack) & real
+            places = jnp.cumsum(slow, dtype=jnp.int32)
+            back = jnp.where(slow, (head + waiting + places - 1) % count, count)
+            queue = queue.at[back].set(index, mode="drop")
+            return states, queue, (head + size) % count, jnp.maximum(waiting - size, 0) + places[-1]
+
+        states = jax.vmap(lambda member: arguments_of(member)[1])(batches)
+        start = states, jnp.arange(count, dtype=jnp.int32), jnp.int32(0), jnp.int32(count)
+        return jax.lax.while_loop(lambda carry: carry[3] > 0, next_pack, start)[0]
+
+    return with_batching(alone, over_batch)(inputs, first)
 
 
 @jax.custom_batching.custom_vmap

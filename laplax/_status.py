@@ -21,6 +21,7 @@ class Status(enum.IntEnum):
     NOT_MONOTONE = 12
     BAD_FUNCTION = 13
     BAD_BOUNDS = 14
+    MULTIMODAL = 15
 
     def explain(self, function: str = "logp", parameter: str = "a parameter") -> str:
         """The cause and the remedy, in terms of the user's function and parameter."""
@@ -98,6 +99,7 @@ _EXPLANATIONS = {
         "Check g across the whole support. If it can be zero or negative, leave positive out."
     ),
     Status.BAD_BOUNDS: "A bound is NaN, or lower is above upper.",
+    Status.MULTIMODAL: "{function} has another mode that holds a share of the mass.",
 }
 
 

@@ -1,6 +1,7 @@
 """Input as users hand it over, and their mistakes."""
 
 import math
+import re
 
 import jax
 import jax.numpy as jnp
@@ -92,7 +93,28 @@ MISTAKES = {
         regression, [0, 0], args=(pd.Series(["a"]),)
     ),
     "of='c' is not in x0": lambda: lx.marginal(bowl, NAMED, of="c"),
-    "of='b' has 2 entries": lambda: lx.marginal(bowl, NAMED, of="b"),
+    "of=.*has 3 dimensions": lambda: lx.marginal(bowl, NAMED, of=("a", "b")),
+    r"at must have shape \(..., 2\)": lambda: lx.marginal(bowl, NAMED, of="b", at=[1, 2, 3]),
+    "of must return a scalar": lambda: lx.marginal(bowl, NAMED, of=lambda x: x["b"]),
+    r"x\[1\] is named twice": lambda: lx.marginal(bowl, [0, 0, 0], of=1, given={1: 2}),
+    "given='c' is not in x0": lambda: lx.marginal(bowl, NAMED, of="a", given={"c": 1}),
+    r"given\['b'\] must have shape": lambda: lx.marginal(bowl, NAMED, of="a", given={"b": 1}),
+    r"given\[0\] = -1.0 is not strictly inside": lambda: lx.marginal(
+        bowl, [1, 1], of=1, given={0: -1}, support=lx.positive
+    ),
+    "ties its entries together": lambda: lx.marginal(
+        bowl, [1, 2, 3], of=(0, 1), support=lx.ordered
+    ),
+    "lower=2 and upper=1": lambda: lx.probability(bowl, 0.0, 2, 1),
+    "lower must be one number": lambda: lx.integrate(bowl, 0.0, lower=[1, 2]),
+    "need an x0 of one number": lambda: lx.integrate(bowl, [0, 0], upper=1),
+    "say which the bounds are for": lambda: lx.probability(bowl, [0, 0], 0, 1),
+    "of='b' is several": lambda: lx.probability(bowl, NAMED, 0, 1, of="b"),
+    "g must return real numbers": lambda: lx.expectation(lambda x: None, bowl, 0.0),
+    r"grid of 9\^30 nodes": lambda: lx.integrate(bowl, np.zeros(30), rule=lx.GaussHermite(9)),
+    "whole number of nodes": lambda: lx.GaussHermite(0),
+    "whole number of draws": lambda: lx.Importance(jax.random.key(0), 1000),
+    "key must be a key": lambda: lx.integrate(bowl, 0.0, rule=lx.Importance(1000, 0)),
     "of=0 is an index, but x0 has names": lambda: lx.marginal(bowl, NAMED, of=0),
     "of=2 is out of range": lambda: lx.marginal(bowl, [0, 0], of=2),
     "pass at= too": lambda: lx.marginal(bowl, [0, 0], of=0, normalize=False),
@@ -101,7 +123,7 @@ MISTAKES = {
     "hessian must be a structure": lambda: lx.laplace(bowl, 0.0, hessian="dense"),
     "max_steps must be a positive integer": lambda: lx.Newton(max_steps=0),
     "limited to 10,000": lambda: lx.laplace(bowl, np.zeros(1_000_000)),
-    "or a pair, but has 3": lambda: lx.convolve(bowl, bowl, x0=(1, 2, 3)),
+    "each of the 2, but has 3": lambda: lx.convolve(bowl, bowl, x0=(1, 2, 3)),
     "throw=True cannot raise": lambda: jax.jit(lambda x: lx.laplace(bowl, x, throw=True))(0.0),
 }
 
@@ -124,6 +146,9 @@ def test_results_print_readably():
         repr(gaussian) == "Gaussian(log_integral=1, mode={'a': 2}, sd={'a': 0.398942}, status=OK)"
     )
     estimate = lx.integrate(lambda x: 1 - np.pi * x**2, 0, rule=lx.Laplace())
-    assert repr(estimate) == "Estimate(value=2.71828, log_value=1, rule=Laplace(), status=OK)"
+    assert re.fullmatch(
+        r"Estimate\(value=2.71828, log_value=1, error=\S+, rule=Laplace\(\), status=OK\)",
+        repr(estimate),
+    )
     density = lx.marginal(lambda x: -((x - 5) ** 2) / 2, 0, of=0)
     assert repr(density).startswith("Density(of=x, median=5, interval95=(3.04004, 6.95996)")

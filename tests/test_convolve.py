@@ -1,10 +1,13 @@
+import functools
+
+import jax
 import jax.numpy as jnp
 import models
 import numpy as np
 import pytest
 from jax.scipy import stats as jstats
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import laplax as lx
 
@@ -126,3 +129,40 @@ def test_bounds_that_only_the_summands_know():
     density = lx.convolve(jstats.uniform.logpdf, lambda y: jstats.uniform.logpdf(y, 2, 3))
     z = np.array([2.01, 3.5, 5.99])
     assert_allclose(density.pdf(z), stats.trapezoid(0.25, 0.75, 2, 4).pdf(z), rtol=1e-5)
+
+
+def test_twelve_lognormals_beside_a_fourier_transform():
+    sigmas = np.linspace(0.3, 1.2, 12)
+    density = lx.convolve(*(lognormal(0, sigma) for sigma in sigmas), support=lx.positive)
+    step = 2.0**-9
+    edges = (np.arange(2**21 + 1) - 0.5) * step
+    spectra = (np.fft.rfft(np.diff(stats.lognorm.cdf(edges, sigma))) for sigma in sigmas)
+    cdf = np.cumsum(np.fft.irfft(functools.reduce(np.multiply, spectra)))
+    q = np.array([1e-4, 0.5, 0.995, 0.9999])
+    assert_allclose(density.ppf(q), np.interp(q, cdf, edges[1:]), rtol=1e-5)
+    assert_allclose(density.log_mass, 0, atol=1e-7)
+
+
+def test_many_bounded_summands_of_different_code():
+    summands = flat, flat, lambda y: 0 * y, flat, lambda y: jnp.log(2 + 0 * y)
+    density, z = lx.convolve(*summands, support=lx.unit), np.array([0.01, 1, 2.2, 4.9])
+    assert_allclose(density.cdf(z), stats.irwinhall(5).cdf(z), rtol=1e-6)
+    assert_allclose(density.log_mass, np.log(2), rtol=1e-7)
+
+
+def test_heavy_tails_survive_a_partial_sum():
+    z = np.array([-1e3, 1.0, 1e8])
+    density = lx.convolve(*[jstats.cauchy.logpdf] * 3, at=z, normalize=False)
+    assert_allclose(density.log_values, stats.cauchy.logpdf(z, 0, 3), atol=1e-5)
+
+
+def test_a_density_as_a_summand_keeps_its_far_tails_and_its_derivatives():
+    z = np.array([1e-4, 3.0, 300.0])
+
+    def log_values(shape):
+        first = lx.marginal(lambda y: gamma(shape)(y) + 7, 1.0, of=0, support=lx.positive)
+        return lx.convolve(gamma(0.5), first, support=lx.positive, at=z, normalize=False).log_values
+
+    values, slopes = jax.jvp(log_values, (2.0,), (1.0,))
+    assert_allclose(values, stats.gamma.logpdf(z, 2.5), atol=1e-6)
+    assert_allclose(slopes, np.log(z) - special.digamma(2.5), atol=1e-5)

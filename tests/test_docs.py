@@ -4,6 +4,7 @@ import doctest
 import pathlib
 import re
 
+import jax
 import jax.numpy as jnp
 import leukaemia
 import matplotlib.image
@@ -29,9 +30,12 @@ def test_the_code_on_a_page_runs(page):
     exec(compile(code, page, "exec"), {})
 
 
-@pytest.mark.parametrize("function", [lx.laplace, lx.integrate, lx.marginal, lx.convolve])
+@pytest.mark.parametrize(
+    "function",
+    [getattr(lx, name) for name in lx.__all__ if ">>>" in (getattr(lx, name).__doc__ or "")],
+)
 def test_a_docstring_example_prints_what_it_shows(function):
-    (example,) = doctest.DocTestFinder().find(function, globs={"lx": lx, "jnp": jnp})
+    (example,) = doctest.DocTestFinder().find(function, globs={"lx": lx, "jnp": jnp, "jax": jax})
     outcome = doctest.DocTestRunner().run(example)
     assert outcome.attempted and not outcome.failed
 

@@ -10,7 +10,8 @@ from jax import Array
 from jax.scipy.special import log_ndtr
 
 from laplax._core.integrand import Model, Peak, expansion_at
-from laplax._core.newton import Newton, check_smooth
+from laplax._core.newton import Newton
+from laplax._core.precision import epsilon
 from laplax._core.rule import Integral, Rule
 from laplax._core.window import Bounded, Window
 from laplax._results.base import as_floats, concrete
@@ -74,12 +75,17 @@ def integrate_between(
     # So wide that near the mass the coordinate is a plain log, which suits any scale.
     softness = jnp.minimum(1e3 * (1 + jnp.abs(nearest)), fixed[1] - fixed[0])
     window = Window.between(*z, softness)
-    margin = jnp.minimum(softness / 2, 1e-3 * (1 + jnp.abs(nearest)))
+    # On a bound, start as far inside as it takes the density to change by a nat.
+    slope = jax.grad(jax.lax.stop_gradient(model).__call__)(nearest[None])[0]
+    margin = jnp.fmin(
+        jnp.where(jnp.isfinite(slope), 1 / jnp.abs(slope), jnp.inf), 1 + jnp.abs(nearest)
+    )
+    margin = jnp.clip(margin, 16 * epsilon() * jnp.abs(nearest), softness / 2)
     inner = jnp.where(
         window.inside(nearest), nearest, jnp.clip(nearest, fixed[0] + margin, fixed[1] - margin)
     )
     integrand = Bounded(model, window)
-    peak = check_smooth(integrand, solver.solve(integrand, window.inverse(inner)[None]))
+    peak = rule.find_peak(integrand, window.inverse(inner)[None], solver)
     integral = rule.integrate(integrand, peak)
     integral = integral._replace(
         log_value=jnp.where(empty, -jnp.inf, integral.log_value),

@@ -99,7 +99,10 @@ def _convolve(
     sources: tuple[Any, ...], at: Array | None, rule: Rule, solver: Newton, request: Request
 ) -> tuple[Density, Blame, Array]:
     stacks, places = stack_alike(sources)
-    located = [jax.vmap(_prepare)(stack) for stack in stacks]
+    located = [
+        jax.vmap(_prepare, axis_size=n)(s)
+        for s, n in zip(stacks, np.bincount(places[:, 0]).tolist(), strict=True)
+    ]
     summands, statuses = zip(*(member(located[i], j) for i, j in places), strict=True)
     curve, of_partial_sums = curve_of_sum(summands, Dense(), rule, solver)
     statuses = jnp.stack([*statuses, of_partial_sums]).astype(jnp.int32)

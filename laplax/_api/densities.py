@@ -20,6 +20,8 @@ from laplax._results.density import Density, Normalised
 from laplax._results.joint import JointDensity
 from laplax._status import Status
 
+_FATAL = (Status.NON_FINITE_START, Status.NOT_MONOTONE, Status.DIVERGENT)
+
 
 class Request(NamedTuple):
     """What is wanted of a curve, apart from the points. Static under `jit`."""
@@ -49,7 +51,7 @@ def build_density(
 ) -> tuple[Density, Blame]:
     """`search_status` is that of the search for the anchor, which explains a later failure."""
     # The nodes can do without a joint mode.
-    fatal |= (search_status == Status.NON_FINITE_START) | (search_status == Status.NOT_MONOTONE)
+    fatal |= jnp.any(search_status == np.array(_FATAL))
     status = jnp.where(fatal, search_status, Status.OK).astype(jnp.int32)
     point_shape = jnp.shape(curve.centre)
     blame = Blame(jnp.full(point_shape, jnp.inf), curve.anchor.z, jnp.array(False))

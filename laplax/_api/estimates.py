@@ -9,8 +9,8 @@ from jax import Array
 from jax.tree_util import Partial
 
 from laplax._api.failure import describe_search, raise_on_failure
-from laplax._core.integrand import Integrand, Model, Peak
-from laplax._core.newton import Newton, check_smooth
+from laplax._core.integrand import Model, Peak
+from laplax._core.newton import Newton
 from laplax._core.rule import Rule
 from laplax._results.base import concrete
 from laplax._results.estimate import Estimate
@@ -44,9 +44,6 @@ class Problem(abc.ABC):
 
     def describe(self, status: Status, peak: Peak) -> str:
         return describe_search(status, peak, self.model)
-
-    def find_peak(self, integrand: Integrand, start: Array) -> Peak:
-        return check_smooth(integrand, self.solver.solve(integrand, start))
 
 
 def estimate(problem: Problem, rule: Rule, throw: bool | None) -> Estimate:

@@ -22,6 +22,7 @@ from laplax._hessians.base import Structure
 from laplax._pytree import pytree, static
 from laplax._results.estimate import Estimate
 from laplax._rules.default import choose_rule
+from laplax._rules.lookout import with_lookout
 from laplax._status import Status
 
 
@@ -84,27 +85,32 @@ class _Mean(Problem):
     def solve(self, rule: Rule) -> Outcome:
         model = self.model.prepared()
         statistic = Statistic(self.g.prepared(), model.space)
-        peak = self.find_peak(model, model.space.unconstrain(self.x0))
+        start = model.space.unconstrain(self.x0)
+        peak = rule.find_peak(model, start, self.solver)
         if rule.assesses_itself:
             integral = rule.integrate(model, peak, statistic)
         else:
             form = self._by_ratio if self.positive else _by_derivative
             integral = form(rule, model, peak, statistic)
+        doubtful = rule.is_doubtful(integral)
+        if rule.assesses_itself:
+            integral = with_lookout(integral, model, peak, start)
         assert integral.means is not None
         value, error, _ = integral.means
         spoilt = (peak.status == Status.OK) & ~jnp.all(jnp.isfinite(value))
         status = first_failure(integral.status, spoilt * Status.BAD_FUNCTION)
+        # NaN in g looks like divergence to a rule.
+        status = jnp.where(jnp.isnan(statistic(peak.z)).any() & spoilt, Status.BAD_FUNCTION, status)
         error += epsilon() * jnp.abs(jax.lax.stop_gradient(value))
         output = jax.eval_shape(self.g, model.space.example())
         flat = nan_unless(status == Status.OK, (value, jnp.log(value), error))
         value, log_value, error = (unflatten(part, output) for part in flat)
-        doubtful = rule.is_doubtful(integral)
         return Outcome(value, log_value, error, integral.pareto_k, status, doubtful, peak)
 
     def _by_ratio(self, rule: Rule, model: Model, peak: Peak, statistic: Statistic) -> Integral:
         def numerator(index: Array) -> Integral:
             weighted = _Weighted(model, statistic, index)
-            return rule.integrate(weighted, self.find_peak(weighted, peak.z))
+            return rule.integrate(weighted, rule.find_peak(weighted, peak.z, self.solver))
 
         whole, count = rule.integrate(model, peak), jax.eval_shape(statistic, peak.z).size
         footprint = model.structure.footprint(

@@ -37,13 +37,7 @@ def describe_search(status: Status, peak: Peak, model: Model) -> str:
         return status.explain()
     space = model.space
     message = status.explain(parameter=name_suspects(status, model, peak.z, space.coordinate_name))
-    x = space.constrain(peak.z)[0]
-    with np.printoptions(precision=4, threshold=12):
-        where = ", ".join(
-            f"{name} = {np.asarray(leaf)}"
-            for name, leaf in zip(space.leaf_names(), jax.tree.leaves(x), strict=True)
-        )
-    return f"{message}\nThe search ended at {where}."
+    return f"{message}\nThe search ended at {space.describe(peak.z)}."
 
 
 def name_suspects(

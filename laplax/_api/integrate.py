@@ -20,6 +20,7 @@ from laplax._pytree import pytree
 from laplax._results.estimate import Estimate
 from laplax._rules.default import choose_rule
 from laplax._rules.laplace import Laplace
+from laplax._rules.lookout import with_lookout
 from laplax._status import Status
 
 
@@ -85,7 +86,7 @@ class _Integral(Problem):
         model, bounds = self.model.prepared(), self.bounds
         start = model.space.unconstrain(self.x0)
         if bounds is None or isinstance(rule, Laplace):
-            peak = self.find_peak(model, start)
+            peak = rule.find_peak(model, start, self.solver)
             integral = rule.integrate(model, peak)
             log_share = 0 if bounds is None else log_normal_share(model, peak, bounds)
         else:
@@ -93,11 +94,13 @@ class _Integral(Problem):
                 integrate_between(model, start, bounds, rule, self.solver),
                 0,
             )
+        doubtful = rule.is_doubtful(integral)
+        if rule.assesses_itself:
+            integral = with_lookout(integral, model, peak, start)
         status = integral.status if bounds is None else check_order(bounds, integral.status)
         log_value = integral.log_value + log_share
         rounding = epsilon() * jnp.nan_to_num(jnp.abs(jax.lax.stop_gradient(log_value)), posinf=0)
         log_value, error = nan_unless(status == Status.OK, (log_value, integral.error + rounding))
-        doubtful = rule.is_doubtful(integral)
         return Outcome(
             jnp.exp(log_value), log_value, error, integral.pareto_k, status, doubtful, peak
         )

@@ -26,9 +26,8 @@ from laplax._hessians.base import Structure
 from laplax._results.base import concrete
 from laplax._results.density import Density
 from laplax._rules.default import choose_rule
+from laplax._rules.lookout import look_out
 from laplax._status import Status
-
-_ANCHOR_TOLERANCE = 0.1  # in sd: the joint mode only places the nodes
 
 
 def marginal(
@@ -107,7 +106,7 @@ def marginal_of_model(
         density, blame, start = _marginal(model, x0, target, at, rule, solver, request)
     else:
         # Outside `jit`, only the rule that the check picks is compiled.
-        start = _start(model, x0, target, rule, solver)
+        start = _start(model, x0, target, rule, solver, request.normalize)
         curve, doubted = start.curve, concrete(start.curve.doubted)
         if doubted is not None:
             working = rule.fallback if doubted else rule.alone
@@ -154,20 +153,22 @@ class _Start(NamedTuple):
     status: Array
 
 
-@jax.jit
-def _start(model: Model, x0: Any, target: Any, rule: Rule, solver: Newton) -> _Start:
+@jax.jit(static_argnames="whole")
+def _start(model: Model, x0: Any, target: Any, rule: Rule, solver: Newton, whole: bool) -> _Start:
     model, slices = model.prepared(), None
     if isinstance(target, _Parts):
         slices = EntrySlices.of(model, tuple(target))
         model = slices.model
     z = model.space.unconstrain(x0)
-    joint = dataclasses.replace(solver, tolerance=_ANCHOR_TOLERANCE).solve(model, z)
+    joint = solver.rough().solve(model, z)
     if slices is not None:
         anchor, status = slices.anchor(z, joint), joint.status
     else:
         slices, anchor, status = survey(model, Statistic(target.prepared(), model.space), z, joint)
         hopeless = joint.status == Status.NON_FINITE_START
         status = jnp.where(hopeless, joint.status, first_failure(status, joint.status))
+    if whole and anchor.z.size > 1 and (rule.assesses_itself or rule.fallback is not None):
+        status = jnp.where(look_out(model, joint, z)[0], Status.DIVERGENT, status)
     curve = Curve(slices, anchor, rule, solver).with_doubt()
     return _Start(curve, joint._replace(factor=None), status)
 
@@ -179,7 +180,7 @@ _build_density = jax.jit(build_density, static_argnames="request")
 def _marginal(
     model: Model, x0: Any, target: Any, at: Any, rule: Rule, solver: Newton, request: Request
 ) -> tuple[Density, Blame, _Start]:
-    start = _start(model, x0, target, rule, solver)
+    start = _start(model, x0, target, rule, solver, request.normalize)
     return *build_density(start.curve, at, request, start.status), start
 
 
@@ -188,7 +189,7 @@ def _describe(start: _Start, blame: Blame, request: Request, status: Status) -> 
     if status == start.joint.status:
         return describe_search(status, start.joint, slices.model)
     if status == start.status:
-        return status.explain("logp" if status == Status.NOT_MONOTONE else "of")
+        return status.explain("of" if status == Status.NON_FINITE_START else "logp")
     suspects = "a parameter"
     if isinstance(slices, EntrySlices):
         rest = slices.integrand(blame.point)

@@ -101,7 +101,7 @@ class _Share(Problem):
     @jax.jit
     def solve(self, rule: Rule) -> Outcome:
         model = self.model.prepared()
-        peak = self.find_peak(model, model.space.unconstrain(self.x0))
+        peak = rule.find_peak(model, model.space.unconstrain(self.x0), self.solver)
         part = whole = rule.integrate(model, peak)
         if isinstance(rule, Laplace):
             log_value = log_normal_share(model, peak, self.bounds)

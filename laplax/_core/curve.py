@@ -138,7 +138,9 @@ class Curve:
         t = anchor.centre + _PROBE * jnp.concatenate([steps, -steps, 0 * steps[:1]])
         points = fixed.slices.support.forward(t)[0]
         peaks = fixed.search(points, anchor.predict(t), anchor.z)
-        own, better = (fixed.integrate_by(r.alone, points, peaks) for r in (self.rule, fallback))
+        own = fixed.integrate_by(self.rule.alone, points, peaks)
+        screen = lambda point, peak: fallback.screen(fixed.slices.integrand(point), peak)  # noqa: E731
+        better = map_in_chunks(screen, 4 * self.footprint, points, peaks)
         gaps, solved = better.log_value - own.log_value, peaks.status == Status.OK
         # An error that the rules share at every point cancels as well.
         spread = _range(gaps, solved) + _range(better.error, solved)

@@ -13,18 +13,34 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from laplax._batching import chunked
 
-def _jvp(function: Callable[[Any], Any], inputs: Any, tangents: Any) -> tuple[Any, Any]:
+_MOST_OUTPUTS = 8
+
+
+def _varying(inputs: Any, tangents: Any) -> tuple[list[int], list[Array]]:
+    """The positions of the leaves that vary, and their tangents."""
+    tangents = jax.tree.structure(inputs).flatten_up_to(tangents)
+    positions = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
+    return positions, [tangents[i] for i in positions]
+
+
+def _restrict(function: Callable[[Any], Any], inputs: Any, positions: list[int]) -> tuple[Any, Any]:
+    """The function of a list of some leaves of its inputs, and those leaves."""
     tree: Any
     leaves, tree = jax.tree.flatten(inputs)
-    tangents = tree.flatten_up_to(tangents)
-    varying = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
 
-    def of_varying(*values: Array) -> Any:
-        replaced = dict(zip(varying, values, strict=True))
+    def restricted(values: list[Array]) -> Any:
+        replaced = dict(zip(positions, values, strict=True))
         return function(tree.unflatten([replaced.get(i, leaf) for i, leaf in enumerate(leaves)]))
 
-    return jax.jvp(of_varying, [leaves[i] for i in varying], [tangents[i] for i in varying])
+    return restricted, [leaves[i] for i in positions]
+
+
+def _jvp(function: Callable[[Any], Any], inputs: Any, tangents: Any) -> tuple[Any, Any]:
+    positions, tangents = _varying(inputs, tangents)
+    restricted, values = _restrict(function, inputs, positions)
+    return jax.jvp(restricted, [values], [tangents])
 
 
 def _batch_axes_first(tree: Any) -> Any:
@@ -47,6 +63,43 @@ def with_derivatives(found: Any, recompute: Callable[..., Any], *inputs: Any) ->
     attach = jax.custom_jvp(lambda found, inputs: _batch_axes_first(found))
     attach.defjvp(rule, symbolic_zeros=True)
     return attach(jax.lax.stop_gradient(found), inputs)
+
+
+def in_chunks(
+    function: Callable[[Any], tuple[Array, Any]], footprint: int, inputs: Any
+) -> tuple[Array, Any]:
+    """`function(inputs)`, which `vmap` runs in chunks of bounded memory, and its gradient too.
+
+    It returns a vector, and some extras that have no derivatives. The function may not close
+    over traced values.
+    """
+
+    def found(function: Callable[[Any], Any], footprint: int, inputs: Any) -> Any:
+        return _batch_axes_first(chunked(function, footprint)(jax.lax.stop_gradient(inputs)))
+
+    def rule(primals: Any, tangents: Any) -> tuple[Any, Any]:
+        positions, changes = _varying(primals[0], tangents[0])
+
+        # Reverse mode cannot pass through the chunks, so each member finds its own Jacobian.
+        def with_jacobian(inputs: Any) -> Any:
+            restricted, leaves = _restrict(function, inputs, positions)
+            values, pull_back, extras = jax.vjp(restricted, leaves, has_aux=True)
+            return (values, jax.vmap(pull_back)(jnp.eye(values.size))[0]), extras
+
+        if jax.eval_shape(function, *primals)[0].size > _MOST_OUTPUTS:
+            tidy = lambda inputs: _batch_axes_first(function(inputs))  # noqa: E731
+            (values, extras), (change, _) = _jvp(tidy, *primals, *tangents)
+        else:
+            both, extras = found(with_jacobian, 3 * footprint, *primals)
+            values, jacobians = with_derivatives(both, lambda x: with_jacobian(x)[0], *primals)
+            pairs = zip(jacobians, changes, strict=True)
+            change = sum(jnp.sum((j * c).reshape(values.size, -1), 1) for j, c in pairs)
+        return jax.jvp(lambda values: (values, extras), (values,), (change,))
+
+    function = jax.jit(function)
+    attach = jax.custom_jvp(lambda inputs: found(function, footprint, inputs))
+    attach.defjvp(rule, symbolic_zeros=True)
+    return attach(inputs)
 
 
 def implicit_root(

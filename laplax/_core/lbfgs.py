@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from laplax._batching import select
+from laplax._batching import repeat, select
 from laplax._core.integrand import Integrand
 
 # In nats. Newton takes over here, early enough to see for itself if the mode runs off.
@@ -28,7 +28,7 @@ def approach(integrand: Integrand, start: Array, max_steps: int) -> Array:
 
     preconditioner = optax.scale_by_lbfgs()
 
-    def advance(state: _State) -> _State:
+    def advance(integrand: Integrand, state: _State) -> _State:
         trial = state.z + state.step
         loss, gradient = jax.value_and_grad(lambda z: -integrand(z))(trial)
         direction, memory = preconditioner.update(gradient, state.memory, trial)
@@ -44,6 +44,8 @@ def approach(integrand: Integrand, start: Array, max_steps: int) -> Array:
     first = _State(
         start, jnp.array(jnp.inf), jnp.zeros_like(start), memory, jnp.array(0), jnp.array(False)
     )
-    return jax.lax.while_loop(
-        lambda state: ~state.finished & (state.evaluations < max_steps), advance, first
-    ).z
+
+    def running(state: _State) -> Array:
+        return ~state.finished & (state.evaluations < max_steps)
+
+    return repeat(running, advance, integrand, first, integrand.footprint).z

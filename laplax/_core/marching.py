@@ -32,7 +32,11 @@ def tabulate(curve: Curve, whole: bool = False) -> tuple[Table, Array, Array]:
 
     A `whole` one goes on until its tails can be extrapolated.
     """
-    table = grow(curve, _empty(curve), lambda table: lacks_far_tails(curve, table) if whole else _lacks_mass(table))
+    table = grow(
+        curve,
+        _empty(curve),
+        lambda table: lacks_far_tails(curve, table) if whole else _lacks_mass(table),
+    )
     ends, support = table.ends, curve.slices.support
     # Against a bound, the tail in t is exponential, which is just how it is extrapolated.
     bounded = support.lower is not None or support.upper is not None
@@ -53,7 +57,9 @@ def lacks_far_tails(curve: Curve, table: Table) -> Array:
     """Whether each tail has yet to underflow, or to go so far that it must be a power."""
     near = outward() * table.span < by_precision(14, 7)
     # Close to a bound, rounding is worse than extrapolating.
-    near &= outward() * (curve.slices.support.limits() - table.to_t(table.span)) > by_precision(20, 8)
+    near &= outward() * (curve.slices.support.limits() - table.to_t(table.span)) > by_precision(
+        20, 8
+    )
     return _lacks_mass(table) | (near & (table.log_tails > log_underflow()))
 
 

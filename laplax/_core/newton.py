@@ -6,6 +6,7 @@ makes the search indifferent to the units of the parameters.
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import select
+from laplax._batching import repeat, select
 from laplax._core.integrand import Integrand, Peak
 from laplax._core.lbfgs import approach
 from laplax._core.precision import by_precision, epsilon
@@ -21,6 +22,7 @@ from laplax._hessians.base import Factor, Structure
 from laplax._status import Status
 
 _RUNNING = -1
+_ROUGH_TOLERANCE = 0.1  # in sd
 _LBFGS_FROM_SIZE = 33
 _REUSE_FROM_SIZE = 12  # from here a Hessian costs enough gradients to be worth reusing
 _RUNAWAY_STEPS = 5  # steps that do not shrink, before a failure is blamed on a runaway
@@ -53,6 +55,10 @@ class Newton:
             raise ValueError(f"tolerance must be positive, not {self.tolerance!r}.")
         if self.lbfgs_steps is not None and self.lbfgs_steps < 0:
             raise ValueError(f"lbfgs_steps cannot be negative, but is {self.lbfgs_steps!r}.")
+
+    def rough(self) -> "Newton":
+        """For a mode that only places nodes."""
+        return dataclasses.replace(self, tolerance=_ROUGH_TOLERANCE)
 
     def node_tolerance(self, size: int) -> float:
         """The tolerance at each of many nodes. Laplace's own error is far larger."""
@@ -323,7 +329,7 @@ def _search(
     reuse = is_node and first.point.z.size >= _REUSE_FROM_SIZE
     sidesteps = _SIDESTEPS if is_node else 0
 
-    def advance(state: _State) -> _State:
+    def advance(integrand: Integrand, state: _State) -> _State:
         trial = _reuse_factor(integrand, state, tolerance) if reuse else state.trial
         new, gradient = _examine(integrand, trial)
         slope = jnp.sum(gradient * state.point.step)
@@ -336,9 +342,14 @@ def _search(
             evaluations=state.evaluations + 1, status=state.status.astype(jnp.int32)
         )
 
-    end = jax.lax.while_loop(
-        lambda state: (state.status == _RUNNING) & (state.evaluations < steps), advance, first
-    )
+    def running(state: _State) -> Array:
+        return (state.status == _RUNNING) & (state.evaluations < steps)
+
+    if is_node:  # nodes come in chunks already
+        end = jax.lax.while_loop(running, functools.partial(advance, integrand), first)
+    else:
+        footprint = integrand.structure.footprint(first.point.z.size, integrand.footprint)
+        end = repeat(running, advance, integrand, first, footprint)
 
     point = end.point
     status = jnp.where(end.status == _RUNNING, _failure(end, Status.NO_CONVERGENCE), end.status)

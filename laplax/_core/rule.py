@@ -5,11 +5,14 @@ import dataclasses
 import math
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from laplax._batching import select, when_needed
+from laplax._core.derivatives import in_chunks
 from laplax._core.integrand import Integrand, Peak, Statistic
+from laplax._core.newton import Newton, check_smooth
 from laplax._pytree import pytree
 from laplax._status import Status
 
@@ -55,6 +58,8 @@ class Rule(abc.ABC):
     # Whether `estimate` fills in `error`, and `means` if it is given a statistic. The other
     # rules are formulas: their error is their distance from a rule that does.
     assesses_itself: ClassVar[bool] = True
+    # Whether the mode and its Hessian enter the result, and do not just place the nodes.
+    needs_exact_mode: ClassVar[bool] = True
     # The doubt above which the fallback is tried.
     tolerance: ClassVar[float] = 0.0
 
@@ -73,6 +78,11 @@ class Rule(abc.ABC):
     def alone(self) -> Self:
         return dataclasses.replace(self, fallback=None)
 
+    def find_peak(self, integrand: Integrand, start: Array, solver: Newton) -> Peak:
+        if not self.needs_exact_mode:
+            return solver.rough().solve(integrand, start)
+        return check_smooth(integrand, solver.solve(integrand, start))
+
     def is_doubtful(self, integral: Integral) -> Array:
         """Whether another rule might do better. None helps where there is no maximum."""
         curable = jnp.array([Status.OK, Status.NOT_SMOOTH, Status.NOT_GAUSSIAN])
@@ -82,12 +92,17 @@ class Rule(abc.ABC):
         self, integrand: Integrand, peak: Peak, statistic: Statistic | None = None
     ) -> Integral:
         """`estimate`, or the fallback's where that is needed and better."""
-        first, fallback = self.estimate(integrand, peak, statistic), self.fallback
-        if fallback is None:
+        if self.lanes(peak.z.size) == 1:
+            first = self.estimate(integrand, peak, statistic)
+        else:
+            first = _in_chunks(_estimate, self, integrand, peak, statistic)
+        if self.fallback is None:
             return first
+        doubtful, fallback = self.is_doubtful(first), self.fallback
 
         def better() -> Integral:
-            second = fallback.integrate(integrand, peak, statistic)
+            blank = jax.lax.stop_gradient(first)
+            second = _in_chunks(_if_needed, fallback, integrand, peak, statistic, doubtful, blank)
             gap = jnp.abs(second.log_value - first.log_value)
             # Where they contradict each other, the first has missed some of the mass.
             wins = (second.doubt < first.doubt) | (gap > 2 * (first.error + second.error))
@@ -95,10 +110,41 @@ class Rule(abc.ABC):
             # A curve jumps where one rule takes over from the other.
             return best._replace(noise=(best.error + self.tolerance) / 8)
 
-        return when_needed(self.is_doubtful(first), better, first)
+        return when_needed(doubtful, better, first)
+
+    def screen(self, integrand: Integrand, peak: Peak) -> Integral:
+        """As `estimate`, for a check of another rule. It may cut corners."""
+        return self.estimate(integrand, peak, None)
 
     def __repr__(self) -> str:
         fields = sorted(dataclasses.fields(self), key=lambda field: field.kw_only)
         values = {field.name: getattr(self, field.name) for field in fields if field.repr}
         shown = (f"{name}={value!r}" for name, value in values.items() if value is not None)
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _estimate(rule: Rule, *problem: Any) -> Integral:
+    return rule.estimate(*problem)
+
+
+def _if_needed(rule: Rule, *arguments: Any) -> Integral:
+    *problem, needed, otherwise = arguments
+    return when_needed(needed, lambda: rule.integrate(*problem), otherwise)
+
+
+def _in_chunks(
+    work: Any, rule: Rule, integrand: Integrand, peak: Peak, statistic: Any, *rest: Any
+) -> Integral:
+    """So that a large batch fits in memory, and only a few members wait for a costly one."""
+
+    def split(inputs: Any) -> tuple[Array, Integral]:
+        integral = work(*inputs)
+        means = [] if integral.means is None else [integral.means.value]
+        return jnp.concatenate([integral.log_value[None], *means]), jax.lax.stop_gradient(integral)
+
+    size = peak.z.size
+    per_lane = max(size, integrand.footprint, 0 if statistic is None else statistic.footprint)
+    inputs = rule, integrand, jax.lax.stop_gradient(peak), statistic, *rest
+    values, integral = in_chunks(split, rule.lanes(size) * per_lane, inputs)
+    means = integral.means and integral.means._replace(value=values[1:])
+    return integral._replace(log_value=values[0], means=means)

@@ -1,6 +1,7 @@
 """The user's pytree of parameters as one flat, unconstrained vector."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from laplax._pytree import pytree, static
-from laplax._supports import Fixed, Pinned, Shape, Support
+from laplax._supports import Fixed, Interval, Pinned, Shape, Support
 
 
 class Part(NamedTuple):
@@ -111,6 +112,17 @@ class Space:
         """Each leaf as the user would write it."""
         paths = jax.tree.leaves_with_path(self.tree.unflatten(range(len(self.shapes))))
         return [root + jax.tree_util.keystr(path) for path, _ in paths]
+
+    def describe(self, z: Array) -> str:
+        """A point, on the natural scale and in the user's terms."""
+        pairs = zip(self.leaf_names(), jax.tree.leaves(self.constrain(z)[0]), strict=True)
+        show = functools.partial(np.array2string, precision=4, threshold=12)
+        return ", ".join(f"{name} = {show(np.asarray(leaf))}" for name, leaf in pairs)
+
+    def is_unbounded(self, coordinate: int) -> bool:
+        """Whether a coordinate is an entry of x as it stands."""
+        support = self.supports[self._locate(coordinate)[0]]
+        return isinstance(support, Interval) and not jax.tree.leaves(support)
 
     def name(self, part: Part) -> str:
         leaf, entry = part

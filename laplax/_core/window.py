@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from laplax._core.integrand import Integrand, View
-from laplax._logistic import log_sigmoid, softplus
+from laplax._logistic import softplus
 from laplax._pytree import pytree
 from laplax._supports import Interval, largest, log_resolution
 
@@ -36,9 +36,8 @@ class Window(Interval):
         rise = softplus(jnp.where(above < 0, above, -above))
         fall = softplus(jnp.where(below < 0, below, -below))
         nearest = jnp.where(above < 0, self.lower, jnp.where(below < 0, self.upper, z))
-        log_slope = (
-            log_sigmoid(above) + log_sigmoid(below) + self._log_share(self.upper, self.lower)
-        )
+        log_slope = jnp.where(above < 0, above, 0) - rise + jnp.where(below < 0, below, 0) - fall
+        log_slope += self._log_share(self.upper, self.lower)
         return nearest + self.softness * (rise - fall), log_slope
 
     def inverse(self, x: Array) -> Array:

@@ -84,8 +84,12 @@ class Result:
             codes, counts = np.unique(np.asarray(self.code), return_counts=True)
             tally = ", ".join(f"{n} {Status(c)}" for c, n in zip(codes, counts, strict=True))
             return f"{name}(batch of shape {self.code.shape}: {tally})"
+        return self._text()
+
+    def _text(self) -> str:
         shown = {**self._shown(), "status": str(self.status)}
-        return f"{name}({', '.join(f'{key}={_format(value)}' for key, value in shown.items())})"
+        pairs = (f"{key}={_format(value)}" for key, value in shown.items())
+        return f"{type(self).__name__}({', '.join(pairs)})"
 
 
 def _format(value: Any) -> str:

@@ -10,13 +10,15 @@ from jax import Array
 from laplax._batching import map_in_chunks
 from laplax._core.integrand import Integrand, Peak, Statistic
 from laplax._core.rule import Integral, Means, Rule
-from laplax._pytree import pytree
+from laplax._hessians.dense import Dense
+from laplax._pytree import pytree, static
 from laplax._rules.bending import Framed
 from laplax._rules.frame import Frame, frame_at
 from laplax._rules.nodes import statistic_at
 from laplax._status import Status
 
-_BLOCKS, _LEAST_PAIRS = 4, 64
+_BLOCKS, _LEAST_PAIRS, _MOST_PAIRS = 4, 64, 256
+_FAR = 2.5  # in sd
 
 
 @pytree
@@ -25,17 +27,39 @@ class Corrected(Rule):
 
     It compares the Hessian at the mode with that at a few pairs of opposite points, each about
     one standard deviation out along every axis. How they differ also gives the error.
+
+    Args:
+        pairs: How many: 2, 4, 8, 16 and so on.
     """
+
+    pairs: int = static(default=4)
 
     tolerance = 0.1
 
+    def __post_init__(self) -> None:
+        if self.pairs not in (2**k for k in range(1, 11)):
+            raise ValueError(f"pairs must be a power of two from 2 to 1,024, not {self.pairs!r}.")
+
     def lanes(self, size: int) -> int:
-        return 2 * len(_probes(size)) * size
+        return 2 * self.pairs * size
 
     def estimate(self, integrand: Integrand, peak: Peak, statistic: Statistic | None) -> Integral:
+        integral, framed = self._expand(integrand, peak, statistic)
+        rough = _roughness(jax.lax.stop_gradient(framed))
+        means = integral.means and integral.means._replace(
+            error=integral.means.error + 2 * rough * integral.means.sd
+        )
+        return integral._replace(error=integral.error + rough, means=means)
+
+    def screen(self, integrand: Integrand, peak: Peak) -> Integral:
+        return self._expand(integrand, peak, None)[0]
+
+    def _expand(
+        self, integrand: Integrand, peak: Peak, statistic: Statistic | None
+    ) -> tuple[Integral, Framed]:
         frame, value = frame_at(integrand, peak)
         framed, size = Framed(integrand, frame), peak.z.size
-        shift, probes = framed.shift(), _probes(size)
+        shift, probes = framed.shift(), _probes(self.pairs, size)
         # Strong skew calls for shorter probes, or they would measure a wall and not the mode.
         reach = jax.lax.rsqrt(1 + 4 * shift @ shift / size)
 
@@ -65,7 +89,7 @@ class Corrected(Rule):
         status = jnp.where(jnp.isfinite(error), peak.status_given(log_value), Status.NOT_GAUSSIAN)
         status = jnp.where(peak.status == Status.OK, status, peak.status).astype(jnp.int32)
         means = None if statistic is None else _means(statistic, frame, shift, mean)
-        return Integral(log_value, status, error=error, means=means)
+        return Integral(log_value, status, error=error, means=means), framed
 
 
 class _Probe(NamedTuple):
@@ -78,21 +102,46 @@ class _Probe(NamedTuple):
     with_shift: Array
 
 
+def _roughness(framed: Framed) -> Array:
+    """The error from kinks, walls and nearby modes, which Hessians near the mode cannot see.
+
+    Along the line on which each parameter moves, Simpson's rule on the curvature must give the
+    change in slope. A smooth density misses that only by as much as its curvature varies.
+    """
+    axes = framed.frame.axes
+    lines = jnp.matmul(axes.T, axes, precision="highest") / jnp.linalg.norm(axes, axis=0)[:, None]
+
+    def at(line: Array) -> tuple[Array, Array]:
+        along = Framed(framed.integrand, framed.frame._replace(axes=line[None]))
+        value, slope, curvature = Dense().evaluate(along, jnp.array([_FAR]))
+        return slope[0] + 0 * value, curvature[0, 0] - 1
+
+    both = jnp.concatenate([lines, -lines])
+    slopes, changes = (
+        part.reshape(2, -1) for part in map_in_chunks(at, 3 * framed.footprint, both)
+    )
+    miss = jnp.abs(slopes.sum(0) + 2 * _FAR + _FAR / 3 * changes.sum(0))
+    smooth = (changes.sum(0) / 2) ** 2 + ((changes[0] - changes[1]) / 2) ** 4 / 4
+    excess = jnp.clip(miss - jnp.minimum(smooth, 0.3), 0, 3)
+    return 0.08 * jnp.linalg.norm(jnp.nan_to_num(excess, nan=3.0))
+
+
 def _orthonormal(rows: int, columns: int, seed: int) -> np.ndarray:
-    return np.linalg.qr(np.random.default_rng(seed).normal(size=(rows, columns)))[0]
+    """Columns of unit length, which are orthogonal if there is room."""
+    draws = np.random.default_rng(seed).normal(size=(rows, columns))
+    return np.linalg.qr(draws)[0] if rows >= columns else draws / np.linalg.norm(draws, axis=0)
 
 
-def _probes(size: int) -> np.ndarray:
-    """Rows of signs. Each pair of axes that are near in order meets with both signs equally."""
-    count = 4 if size <= 32 else 2
-    hadamard = np.kron([[1.0, 1], [1, -1]], [[1, 1], [1, -1]])[:count, np.arange(size) % count]
+def _probes(count: int, size: int) -> np.ndarray:
+    """Rows of signs. Two axes that are near in order meet with both signs equally often."""
+    hadamard = (-1.0) ** np.bitwise_count(np.arange(count)[:, None] & np.arange(size))
     return hadamard * np.random.default_rng(0).choice([-1, 1], size)
 
 
 def _means(statistic: Statistic, frame: Frame, shift: Array, probe: _Probe) -> Means:
     """Over the Gaussian moved to the mean, by blocks of points that are exact for a quadratic."""
     size = shift.size
-    pairs = max(size, _LEAST_PAIRS)
+    pairs = int(np.clip(size, _LEAST_PAIRS, _MOST_PAIRS))
     basis = np.stack([_orthonormal(pairs, size, seed) for seed in range(_BLOCKS)])
     u = np.sqrt(pairs) * basis.reshape(-1, size)
     offsets = jnp.asarray(np.concatenate([np.zeros((1, size)), u, -u]))
@@ -104,7 +153,7 @@ def _means(statistic: Statistic, frame: Frame, shift: Array, probe: _Probe) -> M
     after, before, bias, shift = jax.lax.stop_gradient((after, before, bias, shift))
     odd, even = (after - before) / 2, (after + before) / 2
     linear = jnp.einsum("bpi,bpk->bik", basis, odd, precision="highest")
-    bent = odd - jnp.einsum("bpi,bik->bpk", basis, linear, precision="highest")
+    bent = (odd - jnp.einsum("bpi,bik->bpk", basis, linear, precision="highest")) * (pairs > size)
     odd_sd, even_sd, bent_sd = (jnp.sqrt(jnp.mean(part**2, (0, 1))) for part in (odd, even, bent))
     skew = jnp.sqrt((probe.cubic + 4 * shift @ shift) / size)
     variance_error = jnp.sqrt(probe.even_squared / size) + skew**2 / 2

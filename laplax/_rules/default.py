@@ -7,17 +7,19 @@ from laplax._rules.importance import Importance
 from laplax._rules.laplace import Laplace
 from laplax._rules.quadrature import Quadrature
 
-_LARGEST_SAMPLED = 20  # beyond this, a few thousand draws cannot reshape the proposal
+LARGEST_SAMPLED = 20  # beyond this, a few thousand draws cannot reshape the proposal
 _DRAWS = 4096
 
 
-def best_cheap_rule(size: int) -> Rule:
+def best_cheap_rule(size: int, many: bool = False) -> Rule:
     """The default for one integral, and the yardstick for rules that cannot assess themselves."""
     if size <= 1:
         return Quadrature()
     if size <= 3:
-        return GaussHermite(15 if size == 2 else 9, fallback=Importance(_DRAWS))
-    return Corrected(fallback=Importance(_DRAWS) if size <= _LARGEST_SAMPLED else None)
+        order = {2: 9, 3: 7} if many else {2: 15, 3: 9}
+        return GaussHermite(order[size], fallback=Importance(_DRAWS))
+    fallback = Importance(_DRAWS) if size <= LARGEST_SAMPLED else None
+    return Corrected(2 if many or size > 32 else 4, fallback=fallback)
 
 
 def choose_rule(rule: Rule | None, size: int, has_factor: bool, many: bool = False) -> Rule:
@@ -26,7 +28,7 @@ def choose_rule(rule: Rule | None, size: int, has_factor: bool, many: bool = Fal
         if has_factor or size == 0:
             return Laplace()
         # Normalising a density cancels most of Laplace's error, so it is corrected only if needed.
-        best = best_cheap_rule(size)
+        best = best_cheap_rule(size, many)
         return Laplace(fallback=best) if many and size > 3 else best
     link: object = rule
     while link is not None:

@@ -21,7 +21,7 @@ class Frame(NamedTuple):
 
     def place(self, u: Any) -> Array:
         """From the frame's coordinates, on the last axis, to the integrand's."""
-        if self.centre.size <= 4:  # this fuses with the integrand, unlike a product
+        if len(self.axes) <= 4:  # this fuses with the integrand, unlike a product
             return sum((u[..., i, None] * axis for i, axis in enumerate(self.axes)), self.centre)
         return self.centre + jnp.matmul(u, self.axes, precision="highest")
 

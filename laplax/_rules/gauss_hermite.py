@@ -73,7 +73,9 @@ class GaussHermite(Rule):
             return found
         mean, sd = terms.moments()
         standard = (values - jax.lax.stop_gradient(mean)) / jnp.where(sd > 0, sd, 1)
-        errors = jax.vmap(functools.partial(_error, self.n, size, 2, 0.75), 1)(shares[:, None] * standard)
+        errors = jax.vmap(functools.partial(_error, self.n, size, 2, 0.75), 1)(
+            shares[:, None] * standard
+        )
         return found._replace(means=Means(mean, sd * errors, sd))
 
 

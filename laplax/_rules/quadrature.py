@@ -1,10 +1,8 @@
 """Numerical integration in one dimension, centred and scaled by the mode.
 
-A trapezoid rule on a stretched grid settles most integrands. Its Fourier coefficients say
-whether it did. The rest (heavy tails, kinks, several modes) go to adaptive panels.
+A trapezoid rule settles most integrands. The rest (kinks, very heavy tails, distant modes) go to
+adaptive panels.
 """
-
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,10 +16,11 @@ from laplax._core.integrand import Integrand, Peak, Statistic
 from laplax._core.precision import by_precision, epsilon
 from laplax._core.rule import Integral, Means, Rule
 from laplax._pytree import pytree
-from laplax._rules.nodes import log_parts, statistic_at, terms_at
+from laplax._rules import trapezoid
+from laplax._rules.line import Line, Sums, line_through
+from laplax._rules.nodes import terms_at
 from laplax._status import Status
 
-_NODES, _SPACING, _STRETCH = 96, 0.2, 3.0  # reaches 35 sd
 _BREAKS = (-np.inf, -12, -5, -2.5, -1.3, 0, 1.3, 2.5, 5, 12, np.inf)  # in asinh(sd)
 _SPLITS = 116
 _LARGEST_ERROR = 1e-3  # as estimated; beyond it the integral is a failure
@@ -35,6 +34,8 @@ class Quadrature(Rule):
     `logp` is NaN or -inf there is no mass. It can miss a narrow mode far from the one found.
     """
 
+    needs_exact_mode = False
+
     def check(self, size: int) -> None:
         if size > 1:
             raise ValueError(
@@ -46,12 +47,12 @@ class Quadrature(Rule):
         return 1024  # with the panels and their bookkeeping
 
     def estimate(self, integrand: Integrand, peak: Peak, statistic: Statistic | None) -> Integral:
-        line = _line_through(*jax.lax.stop_gradient((integrand, statistic)), peak.z)
-        line, quick, settled = _trapezoid(line)
+        line = line_through(*jax.lax.stop_gradient((integrand, statistic)), peak.z)
         # A kink or a flat top is no obstacle here, but a mode that runs off is.
         hopeless = (peak.status == Status.NON_FINITE_START) | (peak.status == Status.NO_MAXIMUM)
-        needs_panels = ~settled & ~hopeless
-        sums = when_needed(needs_panels, lambda: _by_panels(line, needs_panels)[0], quick)
+        quick = trapezoid.integrate(line, ~hopeless)
+        line, needs_panels = quick.line, ~quick.settled & ~hopeless
+        sums = when_needed(needs_panels, lambda: _by_panels(line, needs_panels)[0], quick.sums)
         status = jnp.where(line.rounding > 0.25, jnp.int32(Status.ROUNDING), sums.status)
         failed = (status != Status.OK) & (peak.status != Status.OK)
         status = jnp.where(hopeless | failed, peak.status, status)
@@ -59,7 +60,7 @@ class Quadrature(Rule):
         mass = sums.total[0]
         found = line.top + jnp.log(mass * line.scale), sums.total[1:] / mass
         log_value, mean = with_derivatives(
-            found, _recompute, integrand, statistic, line, needs_panels, found
+            found, _recompute, integrand, statistic, quick, needs_panels, found
         )
         error = sums.error[0] / mass
         errors = sums.error[1:] / mass + error * jnp.abs(found[1])
@@ -67,96 +68,7 @@ class Quadrature(Rule):
         return Integral(log_value, status, error, error, means=means)
 
 
-class _Line(NamedTuple):
-    """An integrand and a statistic, with no derivatives, and where their nodes go."""
-
-    integrand: Integrand
-    statistic: Statistic | None
-    centre: Array
-    scale: Array
-    top: Array  # the highest log value that the trapezoid rule saw
-
-    @property
-    def rounding(self) -> Array:
-        """The relative noise in the integrand, from rounding its log and rounding the nodes."""
-        return epsilon() * (jnp.abs(self.top) + jnp.abs(self.centre) / self.scale)
-
-    @property
-    def tolerance(self) -> Array:
-        return by_precision(1e-9, 2e-6) + self.rounding + self.integrand.noise
-
-    def log_values(self, points: Array) -> tuple[Array, Array]:
-        """The log integrand, -inf where it has no mass; and where the factor is negative."""
-        log_density, log_factor = log_parts(self.integrand, points[:, None])
-        lower, upper = self.integrand.limits()
-        has_mass = (points >= lower) & (points <= upper) & ~jnp.isnan(log_density)
-        negative = has_mass & jnp.isnan(log_factor)
-        values = jnp.where(has_mass & ~negative, log_density + log_factor, -jnp.inf)
-        return values, jnp.where(negative, log_density, -jnp.inf)
-
-    def components(self, points: Array, density: Array) -> Array:
-        """Columns: the density, and its product with each component of the statistic."""
-        density = density[:, None]
-        if self.statistic is None:
-            return density
-        products = density * statistic_at(self.statistic, points[:, None])
-        return jnp.concatenate([density, jnp.where(density > 0, products, 0)], 1)
-
-
-class _Sums(NamedTuple):
-    """For each component, in units of `scale * exp(top)`."""
-
-    total: Array
-    size: Array  # of the absolute value
-    error: Array
-    status: Array
-
-
-def _grid() -> tuple[np.ndarray, np.ndarray]:
-    """The trapezoid rule's nodes and weights, in sd from the mode."""
-    steps = (np.arange(_NODES) - _NODES // 2) * _SPACING / _STRETCH
-    return _STRETCH * np.sinh(steps), _SPACING * np.cosh(steps)
-
-
-def _probes() -> np.ndarray:
-    """The plain sum, and three of the fastest waves, which a resolved integrand lacks."""
-    highest = np.pi * np.arange(_NODES)
-    lower = highest * (1 - 2 / _NODES)
-    return np.stack([np.ones(_NODES), np.cos(highest), np.cos(lower), np.sin(lower)], 1)
-
-
-def _line_through(integrand: Integrand, statistic: Statistic | None, z: Array) -> _Line:
-    """Scaled by the curvature; on a kink by the slope; and on a plateau by nothing."""
-    value, gradient, matrix = integrand.structure.evaluate(integrand, z)
-    rate = jnp.fmax(jnp.sqrt(jnp.abs(integrand.structure.diagonal(matrix))), jnp.abs(gradient))[0]
-    scale = jnp.where((rate > 0) & jnp.isfinite(rate), 1 / rate, 1)
-    return _Line(integrand, statistic, z[0], scale, value)
-
-
-def _trapezoid(line: _Line) -> tuple[_Line, _Sums, Array]:
-    """The line with its top, the sums, and whether they can be trusted."""
-    landmarks, (grid, weights) = line.integrand.landmarks(), _grid()
-    points = jnp.concatenate([line.centre + line.scale * grid, landmarks])
-    log_values, under_negative = line.log_values(points)
-    line = line._replace(top=jnp.max(log_values))
-    density = jnp.exp(log_values - line.top)
-    values = line.components(points[:_NODES], density[:_NODES])
-    sums = jnp.matmul(values.T, _probes() * weights[:, None], precision="highest")
-    size = sums[:, 0] if line.statistic is None else weights @ jnp.abs(values)
-    ends = (jnp.abs(values[0]) + jnp.abs(values[-1])) * grid[-1]
-    # A landmark that towers over the nodes beside it is a spike that the grid has missed.
-    offsets = (landmarks - line.centre) / line.scale
-    beside = jnp.abs(jnp.sum(offsets[:, None] > grid, 1)[:, None] - 0.5 - np.arange(_NODES)) < 1
-    neighbours = jnp.max(jnp.where(beside, density[:_NODES], 0), 1)
-    missed = jnp.sum(jnp.where(density[_NODES:] > 2 * neighbours, density[_NODES:], 0))
-    error = jnp.max(jnp.abs(sums[:, 1:]), 1) / 30 + ends + missed * grid[-1]
-    settled = jnp.all(error < line.tolerance * size)
-    negative = jnp.max(under_negative) > line.top + jnp.log(line.tolerance)
-    status = jnp.where(negative, Status.FACTOR_NOT_POSITIVE, Status.OK).astype(jnp.int32)
-    return line, _Sums(sums[:, 0], size, error, status), settled | negative
-
-
-def _by_panels(line: _Line, needed: Array) -> tuple[_Sums, adaptive.Panels]:
+def _by_panels(line: Line, needed: Array) -> tuple[Sums, adaptive.Panels]:
     """Adaptive panels in v, where z = centre + scale sinh(v)."""
 
     def function(v: Array) -> Array:
@@ -193,29 +105,38 @@ def _by_panels(line: _Line, needed: Array) -> tuple[_Sums, adaptive.Panels]:
         Status.OK,
     )
     total, error = panels.total.sum(0) + beyond.sum(0), panels.error.sum(0) + outside / 8
-    return _Sums(total, size, error, status.astype(jnp.int32)), panels
+    return Sums(total, size, error, status.astype(jnp.int32)), panels
 
 
 def _recompute(
     integrand: Integrand,
     statistic: Statistic | None,
-    line: _Line,
+    quick: trapezoid.Trapezoid,
     needs_panels: Array,
     found: tuple[Array, Array],
 ) -> tuple[Array, Array]:
     """The same sums with their nodes held fixed."""
+    line, fixed_mean = quick.line, jax.lax.stop_gradient(found[1])
 
-    def over(offsets: Array, weights: Array) -> tuple[Array, Array]:
+    def over(offsets: Array, weights: Array) -> Array:
         points = line.centre + line.scale * offsets
         lower, upper = line.integrand.limits()
-        log_weights = jnp.log(weights * line.scale * (points >= lower) * (points <= upper))
-        terms = terms_at(integrand, statistic, points[:, None], log_weights)
-        return terms.normalised()[0], terms.moments()[0]
+        log_weights = jnp.log(weights * (points >= lower) * (points <= upper)) - line.top
+        log_terms, values = terms_at(integrand, statistic, points[:, None], log_weights)
+        return jnp.exp(log_terms) @ jnp.column_stack([jnp.ones_like(points), values - fixed_mean])
 
-    def by_panels() -> tuple[Array, Array]:
+    def by_panels() -> Array:
         v, weights = (part.ravel() for part in _by_panels(line, needs_panels)[1].nodes())
-        again = jax.checkpoint(over)(jnp.sinh(v), jnp.cosh(v) * weights)
-        # What was found includes the tails beyond the ends.
-        return jax.tree.map(lambda new, old: new + jax.lax.stop_gradient(old - new), again, found)
+        return jax.checkpoint(over)(jnp.sinh(v), jnp.cosh(v) * weights)
 
-    return when_needed(needs_panels, by_panels, over(*map(jnp.asarray, _grid())))
+    def of_pass(index: Array) -> Array:
+        used = (index < quick.passes) & ~needs_panels
+        return when_needed(
+            used, lambda: over(*quick.grid.nodes(index)), jnp.zeros_like(quick.sums.total)
+        )
+
+    passes = jax.lax.map(jax.checkpoint(of_pass, prevent_cse=False), jnp.arange(trapezoid.PASSES))
+    sums = when_needed(needs_panels, by_panels, jnp.sum(passes, 0))
+    again = jnp.log(sums[0]), sums[1:] / sums[0]
+    # What was found includes the tails beyond the ends.
+    return jax.tree.map(lambda new, old: new + jax.lax.stop_gradient(old - new), again, found)

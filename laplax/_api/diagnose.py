@@ -1,0 +1,128 @@
+"""`laplax.diagnose`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
+from laplax._api.failure import describe_search, raise_on_failure
+from laplax._batching import select
+from laplax._core.integrand import Model, Peak
+from laplax._core.modes import hunt
+from laplax._core.newton import Newton, check_smooth
+from laplax._core.precision import epsilon
+from laplax._core.rule import Integral
+from laplax._hessians.base import Structure
+from laplax._results.diagnosis import Diagnosis, Findings, Profiles
+from laplax._rules.default import LARGEST_SAMPLED, best_cheap_rule
+from laplax._rules.frame import Frame
+from laplax._rules.importance import Importance
+from laplax._rules.laplace import Laplace
+from laplax._rules.lookout import with_lookout
+from laplax._rules.nodes import log_parts
+from laplax._status import Status
+
+_REACH = 2.0  # in sd, of the probes of each parameter's shape
+
+
+def diagnose(
+    logp: Callable[..., Array],
+    x0: Any,
+    *,
+    key: Array,
+    args: tuple[Any, ...] = (),
+    support: Any = None,
+    hessian: Structure | None = None,
+    solver: Newton = DEFAULT_SOLVER,
+    throw: bool | None = None,
+) -> Diagnosis:
+    """Can the Gaussian at the mode stand in for this density? Print the result to see why.
+
+    It looks for other modes from many starts, weighs importance draws, measures the correction
+    to Laplace's formula, and probes each parameter's shape.
+
+    Args:
+        logp, x0, args, support, hessian, solver: As for `laplace`.
+        key: A JAX random key, for the starts and the draws.
+        throw: True raises the verdict as a `LaplaxError` if it is bad. By default it is returned.
+
+    Returns:
+        A `Diagnosis`, whose `ok` is false if Laplace's approximation should not be trusted.
+
+    Example:
+        >>> logp = lambda x: jnp.logaddexp(-(x**2), -((x - 50) ** 2))
+        >>> diagnosis = lx.diagnose(logp, 0.0, key=jax.random.key(0))
+        >>> print(diagnosis.status, diagnosis.modes.round(), diagnosis.shares.round(2))
+        MULTIMODAL [ 0. 50.] [0.5 0.5]
+    """
+    model, x0 = build_model(logp, x0, None, args, support, hessian)
+    if not isinstance(key, Array | np.ndarray):
+        raise TypeError(f"key must be a key such as jax.random.key(0), not {key!r}.")
+    diagnosis = _diagnose(*jax.lax.stop_gradient((model, x0)), key, check_solver(solver))
+    raise_on_failure(diagnosis.code, bool(throw), lambda _: str(diagnosis))
+    return diagnosis
+
+
+@jax.jit
+def _diagnose(model: Model, x0: Any, key: Array, solver: Newton) -> Diagnosis:
+    model, (start_key, draw_key) = model.prepared(), jax.random.split(key)
+    start, size = model.space.unconstrain(x0), model.space.size
+    peak = check_smooth(model, solver.solve(model, start))
+    assert peak.factor is not None
+    found = peak.status == Status.OK
+    axes = jnp.where(found, Frame.of(peak.z, peak.factor).axes, jnp.eye(size))
+    modes = hunt(model, peak, axes, start, start_key, solver)
+
+    sampled = Importance(8192 if size <= LARGEST_SAMPLED else 1024, draw_key).integrate(model, peak)
+    best = _better(best_cheap_rule(size).alone.integrate(model, peak), sampled, size)
+    best = with_lookout(best, model, peak, peak.z)
+    correction = best.log_value - Laplace().integrate(model, peak).log_value
+    findings = Findings(
+        search_status=peak.status,
+        diverges=(best.status == Status.DIVERGENT) | modes.plateau,
+        unbounded=modes.higher,
+        swamped=epsilon() * jnp.abs(peak.value) > 0.05,
+        sampling_error=sampled.error,
+        profiles=_profiles(model, peak, axes),
+    )
+    return Diagnosis.of(
+        model.space,
+        modes,
+        jnp.where(found, sampled.pareto_k, jnp.nan),
+        jnp.where(found & (best.status == Status.OK), correction, jnp.nan),
+        best.error,
+        findings,
+        Partial(_describe, peak._replace(factor=None), model),
+    )
+
+
+def _better(first: Integral, sampled: Integral, size: int) -> Integral:
+    wins = (sampled.doubt < first.doubt) & (first.status != Status.DIVERGENT)
+    return select(wins & (size <= LARGEST_SAMPLED), sampled, first)
+
+
+def _describe(peak: Peak, model: Model) -> str:
+    return describe_search(Status(int(peak.status)), peak, model)
+
+
+def _profiles(model: Model, peak: Peak, axes: Array) -> Profiles:
+    """Each coordinate moved both ways, with the others following as the Gaussian has them do."""
+    sds, z = jnp.linalg.norm(axes, axis=0), peak.z
+    moves = _REACH * jnp.matmul(axes.T, axes, precision="highest") / sds[:, None]
+    # Whether the density is defined at the negative of each entry, and above 1.
+    elsewhere = [z + jnp.diag(value - z) for value in (-jnp.abs(z), 1 + jnp.abs(z))]
+    points = jnp.concatenate([z + moves, z - moves, *elsewhere])
+    after, before, negative, large = log_parts(model, points)[0].reshape(4, -1) - peak.value
+    curvatures = model.structure.diagonal(model.structure.evaluate(model, z)[2])
+    return Profiles(
+        skewness=3 * (after - before) / _REACH**3,
+        walled=~jnp.isfinite(after + before),
+        only_positive=~jnp.isfinite(negative) & (z > 0),
+        only_small=~jnp.isfinite(large) & (z < 1),
+        inflation=curvatures * sds**2,
+    )
