@@ -20,6 +20,7 @@ from laplax._rules.laplace import Laplace
 from laplax._rules.quadrature import Quadrature
 from laplax._rules.second_order import SecondOrder
 from laplax._rules.sequential import Sequential
+from laplax._rules.sliced import Sliced
 from laplax._status import LaplaxError, Status
 from laplax._supports import interval, ordered, positive, positive_definite, real, simplex, unit
 
@@ -38,6 +39,7 @@ __all__ = [
     "Quadrature",
     "SecondOrder",
     "Sequential",
+    "Sliced",
     "Status",
     "convolve",
     "diagnose",

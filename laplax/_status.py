@@ -40,7 +40,8 @@ _EXPLANATIONS = {
     ),
     Status.NO_CONVERGENCE: (
         "The search for the mode of {function} did not converge: {parameter} was still moving.\n"
-        "Start x0 nearer the mode, or allow more steps with solver=Newton(max_steps=...)."
+        "Start x0 nearer the mode, or allow more steps with solver=Newton(max_steps=...). "
+        "If a scale is shrinking to zero, there may be no mode: use the non-centred form."
     ),
     Status.NO_MAXIMUM: (
         "{function} has no maximum: it keeps rising as {parameter} runs off.\n"

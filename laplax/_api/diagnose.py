@@ -16,7 +16,6 @@ from laplax._core.integrand import Model, Peak
 from laplax._core.modes import hunt
 from laplax._core.newton import Newton, check_smooth
 from laplax._core.precision import epsilon
-from laplax._core.rule import Integral
 from laplax._hessians.base import Structure
 from laplax._results.diagnosis import Diagnosis, Findings, Profiles
 from laplax._rules.default import LARGEST_SAMPLED, best_cheap_rule
@@ -75,11 +74,15 @@ def _diagnose(model: Model, x0: Any, key: Array, solver: Newton) -> Diagnosis:
     peak = check_smooth(model, solver.solve(model, start))
     assert peak.factor is not None
     found = peak.status == Status.OK
-    axes = jnp.where(found, Frame.of(peak.z, peak.factor).axes, jnp.eye(size))
+    frame = Frame.of(peak.z, peak.factor)
+    axes = jnp.where(found, frame.axes, jnp.eye(size))
     modes = hunt(model, peak, axes, start, start_key, solver)
 
     sampled = Importance(8192 if size <= LARGEST_SAMPLED else 1024, draw_key).integrate(model, peak)
-    best = _better(best_cheap_rule(size).alone.integrate(model, peak), sampled, size)
+    # The draws above stand in for the default's last resort.
+    best = best_cheap_rule(size).truncated(2).integrate(model, peak)
+    if size <= LARGEST_SAMPLED:
+        best = select(best.status == Status.DIVERGENT, best, best.or_better(sampled))
     best = with_lookout(best, model, peak, peak.z)
     correction = best.log_value - Laplace().integrate(model, peak).log_value
     findings = Findings(
@@ -88,7 +91,7 @@ def _diagnose(model: Model, x0: Any, key: Array, solver: Newton) -> Diagnosis:
         unbounded=modes.higher,
         swamped=epsilon() * jnp.abs(peak.value) > 0.05,
         sampling_error=sampled.error,
-        profiles=_profiles(model, peak, axes),
+        profiles=_profiles(model, peak, frame),
     )
     return Diagnosis.of(
         model.space,
@@ -101,28 +104,22 @@ def _diagnose(model: Model, x0: Any, key: Array, solver: Newton) -> Diagnosis:
     )
 
 
-def _better(first: Integral, sampled: Integral, size: int) -> Integral:
-    wins = (sampled.doubt < first.doubt) & (first.status != Status.DIVERGENT)
-    return select(wins & (size <= LARGEST_SAMPLED), sampled, first)
-
-
 def _describe(peak: Peak, model: Model) -> str:
     return describe_search(Status(int(peak.status)), peak, model)
 
 
-def _profiles(model: Model, peak: Peak, axes: Array) -> Profiles:
+def _profiles(model: Model, peak: Peak, frame: Frame) -> Profiles:
     """Each coordinate moved both ways, with the others following as the Gaussian has them do."""
-    sds, z = jnp.linalg.norm(axes, axis=0), peak.z
-    moves = _REACH * jnp.matmul(axes.T, axes, precision="highest") / sds[:, None]
+    moves, z = _REACH * frame.lines, peak.z
     # Whether the density is defined at the negative of each entry, and above 1.
     elsewhere = [z + jnp.diag(value - z) for value in (-jnp.abs(z), 1 + jnp.abs(z))]
     points = jnp.concatenate([z + moves, z - moves, *elsewhere])
     after, before, negative, large = log_parts(model, points)[0].reshape(4, -1) - peak.value
     curvatures = model.structure.diagonal(model.structure.evaluate(model, z)[2])
     return Profiles(
-        skewness=3 * (after - before) / _REACH**3,
+        skewness=jnp.clip(3 * (after - before) / _REACH**3, -9, 9),
         walled=~jnp.isfinite(after + before),
         only_positive=~jnp.isfinite(negative) & (z > 0),
         only_small=~jnp.isfinite(large) & (z < 1),
-        inflation=curvatures * sds**2,
+        inflation=curvatures * frame.sds**2,
     )

@@ -352,6 +352,8 @@ def _search(
         end = repeat(running, advance, integrand, first, footprint)
 
     point = end.point
-    status = jnp.where(end.status == _RUNNING, _failure(end, Status.NO_CONVERGENCE), end.status)
+    # Along a kink, the search zigzags in ever shorter steps.
+    cause = jnp.where(end.length < 1e-4, Status.NOT_SMOOTH, Status.NO_CONVERGENCE)
+    status = jnp.where(end.status == _RUNNING, _failure(end, cause), end.status)
     z = jnp.where(status == Status.OK, point.z + point.step, point.z)  # the last step is free
     return Peak(z, point.value, point.factor.log_det, status.astype(jnp.int32), point.factor)

@@ -44,6 +44,21 @@ class Integral(NamedTuple):
             doubt = jnp.maximum(doubt, jnp.max(ratios))
         return jnp.where((self.status == Status.OK) & (doubt >= 0), doubt, jnp.inf)
 
+    def widened(self, error: Array, distance: float) -> "Integral":
+        """With the error from some mass that is miscounted, about `distance` sd from the mean."""
+        means = self.means
+        if means is not None:
+            means = means._replace(error=means.error + jnp.minimum(error, 1) * distance * means.sd)
+        return self._replace(error=self.error + error, means=means)
+
+    def or_better(self, other: "Integral") -> "Integral":
+        """The one of two estimates that is more to be trusted."""
+        gap = jnp.abs(other.log_value - self.log_value)
+        # Where they contradict each other, the smaller has missed some of the mass.
+        contradict = (gap > 2 * (self.error + other.error)) & (self.doubt < 0.3)
+        wins = jnp.where(contradict, other.log_value > self.log_value, other.doubt < self.doubt)
+        return select(wins & (other.status == Status.OK), other, self)
+
 
 @pytree
 class Rule(abc.ABC):
@@ -74,9 +89,14 @@ class Rule(abc.ABC):
     def estimate(self, integrand: Integrand, peak: Peak, statistic: Statistic | None) -> Integral:
         """The log integral, differentiable in the integrand's data to any order."""
 
+    def truncated(self, count: int) -> Self:
+        """The first `count` rules of this one's chain of fallbacks."""
+        rest = self.fallback.truncated(count - 1) if self.fallback and count > 1 else None
+        return dataclasses.replace(self, fallback=rest)
+
     @property
     def alone(self) -> Self:
-        return dataclasses.replace(self, fallback=None)
+        return self.truncated(1)
 
     def find_peak(self, integrand: Integrand, start: Array, solver: Newton) -> Peak:
         if not self.needs_exact_mode:
@@ -103,14 +123,11 @@ class Rule(abc.ABC):
         def better() -> Integral:
             blank = jax.lax.stop_gradient(first)
             second = _in_chunks(_if_needed, fallback, integrand, peak, statistic, doubtful, blank)
-            gap = jnp.abs(second.log_value - first.log_value)
-            # Where they contradict each other, the first has missed some of the mass.
-            wins = (second.doubt < first.doubt) | (gap > 2 * (first.error + second.error))
-            best = select(wins & (second.status == Status.OK), second, first)
-            # A curve jumps where one rule takes over from the other.
-            return best._replace(noise=(best.error + self.tolerance) / 8)
+            return first.or_better(second)
 
-        return when_needed(doubtful, better, first)
+        best = when_needed(doubtful, better, first)
+        # A curve jumps where one rule takes over from the other.
+        return best._replace(noise=(best.error + doubtful * self.tolerance) / 8)
 
     def screen(self, integrand: Integrand, peak: Peak) -> Integral:
         """As `estimate`, for a check of another rule. It may cut corners."""

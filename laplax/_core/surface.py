@@ -19,6 +19,7 @@ from laplax._core.roots import follow_root
 from laplax._core.window import Window
 from laplax._pytree import pytree
 from laplax._status import Status
+from laplax._supports import largest
 
 _LINES, _AXES = 24, 6
 _STEPS = (0, -5, -3, -1.5, 1.5, 3, 5)  # in sd along a line
@@ -52,12 +53,13 @@ class Surface(View):
     tilt: Array  # how far along a line the surface moves with the line's name, to first order
     level: Array  # in the window's coordinate
     guess: Array
+    rate: Array
 
     def _cross(self, name: Array) -> tuple[Array, Array]:
         """Where a line crosses the surface, and whether it does."""
         base = self.lines.base(name) + (self.guess + self.tilt @ name) * self.lines.direction
         inputs = self.g, self.window, base, self.lines.direction, self.level
-        step, crosses = _search(jax.lax.stop_gradient(inputs))
+        step, crosses = _search(jax.lax.stop_gradient(inputs), self.rate)
         return base + follow_root(_gap, inputs, step) * self.lines.direction, crosses
 
     def parts(self, name: Array) -> tuple[Array, Array]:
@@ -107,7 +109,7 @@ class _Search(NamedTuple):
     converged: Array
 
 
-def _search(inputs: Any) -> tuple[Array, Array]:
+def _search(inputs: Any, rate: Array) -> tuple[Array, Array]:
     """Newton's method along one line, with moves that are halved until they narrow the gap."""
     g, window, base, direction, level = inputs
 
@@ -116,6 +118,8 @@ def _search(inputs: Any) -> tuple[Array, Array]:
         value, slope = _slope(g, base + trial * direction, direction)
         t, stretch = jax.jvp(window.inverse, (value,), (slope,))
         gap, move = t - level, (level - t) / stretch
+        # From far up an exponential wall, plain steps would descend one nat at a time.
+        move *= jnp.where(gap / state.gap > 0.1, jnp.maximum(jnp.log(jnp.abs(gap / rate)), 1), 1)
         better = (jnp.abs(gap) <= jnp.abs(state.gap)) & jnp.isfinite(move)
         # A Newton move squares the error, so a small one is the last.
         rounding = 8 * epsilon() * (jnp.abs(trial) + jnp.abs(level / stretch))
@@ -129,7 +133,7 @@ def _search(inputs: Any) -> tuple[Array, Array]:
     zero = jnp.zeros(())
     end = jax.lax.while_loop(
         lambda state: (
-            ~state.converged & (state.count < 60) & ((state.move != 0) | (state.count < 1))
+            ~state.converged & (state.count < 30) & ((state.move != 0) | (state.count < 1))
         ),
         advance,
         _Search(zero, zero + jnp.inf, zero, zero + 16, jnp.int32(0), jnp.array(False)),
@@ -155,7 +159,9 @@ class SurfaceSlices(Slices):
         level = self.window.inverse(point)
         # The search starts at most a few sd out, where g is sure to be finite.
         guess = jax.lax.stop_gradient(jnp.clip((level - self.centre) / self.rate, -5, 5))
-        return Surface(self.model, self.g, self.window, self.lines, self.tilt, level, guess)
+        return Surface(
+            self.model, self.g, self.window, self.lines, self.tilt, level, guess, self.rate
+        )
 
 
 def survey(model: Model, g: Statistic, start: Array, joint: Peak) -> tuple[Any, Anchor, Array]:
@@ -234,5 +240,7 @@ def _range_of(
 
     lower, upper = bound(-1), bound(1)
     nearest = jnp.minimum(value - lower, upper - value)
-    softness = jnp.where(jnp.isfinite(nearest), by_precision(1e12, 1e6) * nearest, sd)
+    softness = jnp.where(
+        jnp.isfinite(nearest), jnp.minimum(by_precision(1e60, 1e6) * nearest, largest() / 1e3), sd
+    )
     return Window.between(lower, upper, softness)

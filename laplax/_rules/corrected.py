@@ -10,15 +10,14 @@ from jax import Array
 from laplax._batching import map_in_chunks
 from laplax._core.integrand import Integrand, Peak, Statistic
 from laplax._core.rule import Integral, Means, Rule
-from laplax._hessians.dense import Dense
 from laplax._pytree import pytree, static
 from laplax._rules.bending import Framed
 from laplax._rules.frame import Frame, frame_at
 from laplax._rules.nodes import statistic_at
+from laplax._rules.roughness import with_roughness
 from laplax._status import Status
 
 _BLOCKS, _LEAST_PAIRS, _MOST_PAIRS = 4, 64, 256
-_FAR = 2.5  # in sd
 
 
 @pytree
@@ -44,19 +43,15 @@ class Corrected(Rule):
         return 2 * self.pairs * size
 
     def estimate(self, integrand: Integrand, peak: Peak, statistic: Statistic | None) -> Integral:
-        integral, framed = self._expand(integrand, peak, statistic)
-        rough = _roughness(jax.lax.stop_gradient(framed))
-        means = integral.means and integral.means._replace(
-            error=integral.means.error + 2 * rough * integral.means.sd
-        )
-        return integral._replace(error=integral.error + rough, means=means)
+        integral, frame = self._expand(integrand, peak, statistic)
+        return with_roughness(integral, integrand, frame)
 
     def screen(self, integrand: Integrand, peak: Peak) -> Integral:
         return self._expand(integrand, peak, None)[0]
 
     def _expand(
         self, integrand: Integrand, peak: Peak, statistic: Statistic | None
-    ) -> tuple[Integral, Framed]:
+    ) -> tuple[Integral, Frame]:
         frame, value = frame_at(integrand, peak)
         framed, size = Framed(integrand, frame), peak.z.size
         shift, probes = framed.shift(), _probes(self.pairs, size)
@@ -89,7 +84,7 @@ class Corrected(Rule):
         status = jnp.where(jnp.isfinite(error), peak.status_given(log_value), Status.NOT_GAUSSIAN)
         status = jnp.where(peak.status == Status.OK, status, peak.status).astype(jnp.int32)
         means = None if statistic is None else _means(statistic, frame, shift, mean)
-        return Integral(log_value, status, error=error, means=means), framed
+        return Integral(log_value, status, error=error, means=means), frame
 
 
 class _Probe(NamedTuple):
@@ -100,30 +95,6 @@ class _Probe(NamedTuple):
     even_squared: Array
     odd_fourth: Array
     with_shift: Array
-
-
-def _roughness(framed: Framed) -> Array:
-    """The error from kinks, walls and nearby modes, which Hessians near the mode cannot see.
-
-    Along the line on which each parameter moves, Simpson's rule on the curvature must give the
-    change in slope. A smooth density misses that only by as much as its curvature varies.
-    """
-    axes = framed.frame.axes
-    lines = jnp.matmul(axes.T, axes, precision="highest") / jnp.linalg.norm(axes, axis=0)[:, None]
-
-    def at(line: Array) -> tuple[Array, Array]:
-        along = Framed(framed.integrand, framed.frame._replace(axes=line[None]))
-        value, slope, curvature = Dense().evaluate(along, jnp.array([_FAR]))
-        return slope[0] + 0 * value, curvature[0, 0] - 1
-
-    both = jnp.concatenate([lines, -lines])
-    slopes, changes = (
-        part.reshape(2, -1) for part in map_in_chunks(at, 3 * framed.footprint, both)
-    )
-    miss = jnp.abs(slopes.sum(0) + 2 * _FAR + _FAR / 3 * changes.sum(0))
-    smooth = (changes.sum(0) / 2) ** 2 + ((changes[0] - changes[1]) / 2) ** 4 / 4
-    excess = jnp.clip(miss - jnp.minimum(smooth, 0.3), 0, 3)
-    return 0.08 * jnp.linalg.norm(jnp.nan_to_num(excess, nan=3.0))
 
 
 def _orthonormal(rows: int, columns: int, seed: int) -> np.ndarray:

@@ -1,11 +1,14 @@
 """The choice behind `rule=None`. It depends on shapes alone, never on values."""
 
+import dataclasses
+
 from laplax._core.rule import Rule
 from laplax._rules.corrected import Corrected
 from laplax._rules.gauss_hermite import GaussHermite
 from laplax._rules.importance import Importance
 from laplax._rules.laplace import Laplace
 from laplax._rules.quadrature import Quadrature
+from laplax._rules.sliced import Sliced
 
 LARGEST_SAMPLED = 20  # beyond this, a few thousand draws cannot reshape the proposal
 _DRAWS = 4096
@@ -15,11 +18,16 @@ def best_cheap_rule(size: int, many: bool = False) -> Rule:
     """The default for one integral, and the yardstick for rules that cannot assess themselves."""
     if size <= 1:
         return Quadrature()
+    first: Rule = Corrected(2 if many or size > 32 else 4)
     if size <= 3:
-        order = {2: 9, 3: 7} if many else {2: 15, 3: 9}
-        return GaussHermite(order[size], fallback=Importance(_DRAWS))
-    fallback = Importance(_DRAWS) if size <= LARGEST_SAMPLED else None
-    return Corrected(2 if many or size > 32 else 4, fallback=fallback)
+        first = GaussHermite(({2: 9, 3: 7} if many else {2: 15, 3: 9})[size])
+    if size > LARGEST_SAMPLED:
+        return first
+    if many:
+        return dataclasses.replace(first, fallback=Importance(_DRAWS))
+    last = Importance(_DRAWS * (4 if size <= 3 else 1))
+    across = GaussHermite(15) if size <= 3 else Corrected(2)
+    return dataclasses.replace(first, fallback=Sliced(across, fallback=last))
 
 
 def choose_rule(rule: Rule | None, size: int, has_factor: bool, many: bool = False) -> Rule:

@@ -19,6 +19,15 @@ class Frame(NamedTuple):
     def of(cls, z: Array, factor: Factor) -> "Frame":
         return cls(z, jax.vmap(factor.colour)(jnp.eye(z.size)), -factor.log_det / 2)
 
+    @property
+    def sds(self) -> Array:
+        return jnp.linalg.norm(self.axes, axis=0)
+
+    @property
+    def lines(self) -> Array:
+        """Row i moves coordinate i by one sd, and the others as the Gaussian has them follow."""
+        return jnp.matmul(self.axes.T, self.axes, precision="highest") / self.sds[:, None]
+
     def place(self, u: Any) -> Array:
         """From the frame's coordinates, on the last axis, to the integrand's."""
         if len(self.axes) <= 4:  # this fuses with the integrand, unlike a product

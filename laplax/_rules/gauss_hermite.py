@@ -16,6 +16,7 @@ from laplax._core.rule import Integral, Means, Rule
 from laplax._pytree import pytree, static
 from laplax._rules.frame import frame_at
 from laplax._rules.nodes import terms_at
+from laplax._rules.roughness import with_roughness
 
 MAX_ORDER, MAX_NODES = 200, 10**7
 _LEAST_ASSESSED = 5
@@ -69,14 +70,13 @@ class GaussHermite(Rule):
 
         shares, values = jax.lax.stop_gradient((shares, terms.values))
         found = found._replace(error=_error(self.n, size, 0, 1.5, shares))
-        if statistic is None:
-            return found
-        mean, sd = terms.moments()
-        standard = (values - jax.lax.stop_gradient(mean)) / jnp.where(sd > 0, sd, 1)
-        errors = jax.vmap(functools.partial(_error, self.n, size, 2, 0.75), 1)(
-            shares[:, None] * standard
-        )
-        return found._replace(means=Means(mean, sd * errors, sd))
+        if statistic is not None:
+            mean, sd = terms.moments()
+            standard = (values - jax.lax.stop_gradient(mean)) / jnp.where(sd > 0, sd, 1)
+            error = functools.partial(_error, self.n, size, 2, 1.0)
+            errors = sd * jax.vmap(error, 1)(shares[:, None] * standard)
+            found = found._replace(means=Means(mean, errors, sd))
+        return with_roughness(found, integrand, frame)
 
 
 def _error(n: int, size: int, degree: int, power: float, terms: Array) -> Array:

@@ -82,9 +82,13 @@ class Importance(Rule):
         shares, values = jax.lax.stop_gradient((shares, terms.values))
         k = pareto_k(shares)
         # Heavy weights are too seldom seen for their spread to show the error.
-        inflation = 1 + 4 * jnp.clip(k - 0.4, 0, 1)
+        inflation = jnp.interp(k, np.array([0.4, 0.7, 1.2]), np.array([1.0, 2, 25]))
+        inflation = jnp.minimum(inflation, 1 + 500 * jnp.max(shares))
         error = _standard_error(shares - draws.gaussian_shares) * inflation
-        reliable = jnp.isfinite(log_sum) & ((k < 0.7) | (error < 0.3))
+        # So is a proposal that fits badly: it passes over the thin parts of the density.
+        efficiency = jnp.sum(draws.gaussian_shares**2) / jnp.sum(shares**2)
+        error += 0.3 * jnp.maximum(1 - efficiency / 0.08, 0) ** 2 * (size <= 8)
+        reliable = jnp.isfinite(log_sum) & ((k < 0.7) | (error < 0.5))
         status = jnp.where(usable, jnp.where(reliable, Status.OK, Status.NOT_GAUSSIAN), peak.status)
         found = Integral(log_value, status.astype(jnp.int32), error / 8, error, k)
         if statistic is None:

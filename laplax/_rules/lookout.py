@@ -1,5 +1,7 @@
 """A look far beyond the nodes of a rule in several dimensions, along each coordinate."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +18,7 @@ _RADII = (20, 80, 320, 5e3, 1e5, 2e6)  # in sd
 
 
 def look_out(integrand: Integrand, peak: Peak, start: Array) -> tuple[Array, Array]:
-    """Whether the integral diverges, and roughly how many nats lie too far out for a rule."""
+    """Whether the integral diverges, and the rough log mass too far out for a rule."""
     footprint = 2 * integrand.structure.footprint(peak.z.size, integrand.footprint)
     return chunked(_look, footprint)(*jax.lax.stop_gradient((integrand, peak, start)))
 
@@ -25,18 +27,16 @@ def with_lookout(integral: Integral, integrand: Integrand, peak: Peak, start: Ar
     """In one dimension, `Quadrature` looks for itself."""
     if peak.z.size < 2:
         return integral
-    diverges, unseen = look_out(integrand, peak, start)
+    diverges, log_unseen = look_out(integrand, peak, start)
     status = jnp.where(diverges, jnp.int32(Status.DIVERGENT), integral.status)
-    means = integral.means
-    if means is not None:
-        means = means._replace(error=means.error + jnp.minimum(unseen, 1) * _RADII[0] * means.sd)
-    return integral._replace(status=status, error=integral.error + unseen, means=means)
+    unseen = jax.nn.softplus(log_unseen - jax.lax.stop_gradient(integral.log_value))
+    return integral._replace(status=status).widened(unseen, _RADII[0])
 
 
 @jax.jit
 def _look(integrand: Integrand, peak: Peak, start: Array) -> tuple[Array, Array]:
     assert peak.factor is not None
-    size, sds = peak.z.size, jnp.linalg.norm(Frame.of(peak.z, peak.factor).axes, axis=0)
+    size, sds = peak.z.size, Frame.of(peak.z, peak.factor).sds
     rays = jnp.concatenate([jnp.diag(sds), -jnp.diag(sds)])
     usable = (peak.status == Status.OK) | (peak.status == Status.NOT_SMOOTH)
 
@@ -44,10 +44,9 @@ def _look(integrand: Integrand, peak: Peak, start: Array) -> tuple[Array, Array]
         return log_parts(integrand, points)[0] - peak.value
 
     # A search that started on a saddle has most likely left a twin of its mode on the other side.
-    twin = 2 * start - peak.z
-    first = heights(jnp.concatenate([peak.z + _RADII[0] * rays, twin[None]]))
-    near, apart = first[:-1], jnp.max(jnp.abs(twin - peak.z) / sds) > 4
-    of_twin = jnp.where(apart & (first[-1] < jnp.inf), jnp.exp(first[-1]), 0)
+    first = heights(jnp.vstack([peak.z + _RADII[0] * rays, start, 2 * start - peak.z]))
+    near, (saddle, twin) = first[:-2], first[-2:]
+    of_twin = jnp.where((twin > saddle + 1) & (saddle < -4) & (twin < jnp.inf), jnp.exp(twin), 0)
 
     def further() -> tuple[Array, Array]:
         radii = np.array(_RADII)
@@ -59,8 +58,13 @@ def _look(integrand: Integrand, peak: Peak, start: Array) -> tuple[Array, Array]
         power = jnp.where(seen[1], jnp.take_along_axis(powers, last, 0)[0], jnp.inf)
         masses = jnp.where(seen, jnp.exp(ladder) * radii[:, None], 0)
         along_one = (power < 1.001) & (jnp.take_along_axis(masses, last + 1, 0)[0] > 1e-4)
-        return jnp.any(along_one) | jnp.all(power < 1.001 * size), jnp.sum(masses) / 4
+        # The mass of a tail that is at least this heavy all round, with a shell for each rung.
+        log_shells = size * np.log(radii / np.sqrt(2)) + np.log(2) - math.lgamma(size / 2)
+        all_round = jnp.exp(jnp.min(jnp.where(seen, ladder, -jnp.inf), 1) + log_shells)[1:]
+        diverges = jnp.any(along_one) | jnp.all(power < 1.001 * size)
+        return diverges, jnp.sum(masses) / 4 + 2 * jnp.sum(all_round)
 
     slow = jnp.any(near > -25) | jnp.all(near > -min(25 + 3 * size, 150))
     diverges, beyond = when_needed(slow & usable, further, (jnp.array(False), jnp.zeros(())))
-    return diverges, jnp.log1p(beyond + of_twin)
+    log_gaussian = peak.value + (size * math.log(2 * math.pi) - peak.log_det) / 2
+    return diverges, jnp.log(beyond + of_twin) + log_gaussian
