@@ -6,6 +6,7 @@ import platform
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle BLAS threads spin, and slow every contender
 
+import batches
 import calls
 import convolutions
 import fresh_process
@@ -23,6 +24,7 @@ def main():
         "quadrature": quadrature.run,
         "nuts": nuts.run,
         "rules": rules.run,
+        "batches": batches.run,
         "fresh": fresh_process.run,
         "calls": calls.run,
     }

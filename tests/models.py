@@ -51,7 +51,11 @@ def logistic_laplace_in_numpy(X, y, first=None):
         p = 1 / (1 + np.exp(-X @ beta))
         hessian = (X.T @ (X * (p * (1 - p))[:, None]) + np.eye(len(beta)) / 100)[free, free]
         beta[free] += np.linalg.solve(hessian, (X.T @ (y - p) - beta / 100)[free])
-    return float(logistic(beta, X, y)) - np.linalg.slogdet(hessian / (2 * np.pi))[1] / 2
+    eta = X @ beta
+    height = np.sum(y * eta - np.logaddexp(0, eta)) - np.sum(
+        beta**2 / 200 + np.log(200 * np.pi) / 2
+    )
+    return height - np.linalg.slogdet(hessian / (2 * np.pi))[1] / 2
 
 
 def bod(x):

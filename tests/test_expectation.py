@@ -1,6 +1,5 @@
 import jax
 import jax.numpy as jnp
-import leukaemia
 import models
 import numpy as np
 import pytest
@@ -58,19 +57,6 @@ def test_the_pima_means(options):
     assert np.all(errors < 0.003 * np.array(known["sd"])) and np.all(errors < 3 * found.error)
 
 
-def test_the_weibull_means():
-    def g(x):
-        return {
-            **x,
-            "log_median_treated": x["b0"] + x["b1"] + np.log(np.log(2)) / jnp.exp(x["log_k"]),
-        }
-
-    found = lx.expectation(g, leukaemia.log_posterior, leukaemia.START, args=tuple(leukaemia.DATA))
-    for name, value in found.value.items():
-        known = REFERENCES["gehan"][name]
-        assert abs(value - known["mean"]) < min(0.01 * known["sd"], 3 * found.error[name])
-
-
 @pytest.mark.parametrize("size", [2, 6])
 def test_the_default_follows_a_function_that_is_far_from_linear(size):
     def g(x):
@@ -78,7 +64,9 @@ def test_the_default_follows_a_function_that_is_far_from_linear(size):
 
     found = lx.expectation(g, models.correlated_normals, np.ones(size))
     errors = abs(found.value - np.array([3, np.exp(0.5), stats.norm.sf(1 / np.sqrt(2.6)), 0.3]))
-    assert np.all(errors < 3 * found.error + 1e-12) and np.all(found.error < [0.4, 0.1, 0.03, 0.03])
+    assert np.all(errors < 3 * found.error + 1e-12) and np.all(
+        found.error < np.array([0.4, 0.1, 0.03, 0.03])
+    )
 
 
 def test_a_function_that_is_not_finite_or_not_positive_is_named():

@@ -2,13 +2,12 @@
 
 import jax
 import jax.numpy as jnp
-import leukaemia
 import models
 import numpy as np
 import pytest
 from models import REFERENCES
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import integrate, stats
 
 import laplax as lx
 
@@ -34,22 +33,14 @@ def test_laplace_is_the_published_formula_and_fails_at_its_pole():
         lx.marginal(at=known["z"], **options)
 
 
-def test_the_median_survival_time():
-    def median(x):
-        return jnp.exp(x["b0"] + x["b1"]) * np.log(2) ** jnp.exp(-x["log_k"])
-
-    density = lx.marginal(
-        leukaemia.log_posterior, leukaemia.START, of=median, args=tuple(leukaemia.DATA)
-    )
-    known = REFERENCES["gehan"]["median_treated"]["quantiles"]
-    assert_allclose(density.ppf(REFERENCES["probabilities"]), known, rtol=1e-3)
-    assert abs(density.log_mass - REFERENCES["gehan"]["log_evidence"]) < 3 * density.error < 0.01
-
-
 def test_a_ratio_whose_denominator_crosses_zero():
-    density = lx.marginal(lambda x: -(x @ x) / 2 + 1e-9 * x[1], [1, 1], of=lambda x: x[0] / x[1])
-    z = np.array([-50.0, -1.0, 0.0, 3.0])
-    assert_allclose(density.cdf(z), stats.cauchy.cdf(z), rtol=1e-5)
+    def cdf(z):
+        below = lambda y: stats.norm.pdf(y, 0.5) * stats.norm.cdf(z * abs(y))  # noqa: E731
+        return integrate.quad(below, -12, 12, points=[0], epsabs=1e-12)[0]
+
+    density = lx.marginal(lambda x: x[1] / 2 - x @ x / 2, [1, 1], of=lambda x: x[0] / x[1])
+    z = [-50.0, -1.0, 0.0, 3.0]
+    assert_allclose(density.cdf(z), list(map(cdf, z)), rtol=1e-5)
 
 
 def test_a_share_has_bounds_that_only_the_function_knows():

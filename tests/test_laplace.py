@@ -115,7 +115,12 @@ def test_a_function_with_only_a_reverse_mode_rule():
     times, y = jnp.linspace(0, 2, 5), np.array([1.0, 0.7, 0.35, 0.25, 0.1])
 
     def fit(solution):
-        return lx.laplace(lambda rate: -50 * jnp.sum((solution(rate) - y) ** 2), 0.5)
+        def logp(x):
+            return -50 * jnp.sum((solution(jnp.exp(x[0])) - y) ** 2) - jnp.sum((x - x[0]) ** 2)
+
+        # A solver would never return from the rates that a far probe tries.
+        found = [lx.integrate(logp, np.zeros(size)).log_value for size in (1, 4)]
+        return [lx.laplace(logp, np.zeros(1)).log_integral, *found]
 
     by_solver = fit(lambda rate: odeint(lambda u, t, k: -k * u, 1.0, times, rate, rtol=1e-11))
-    assert_allclose(by_solver.log_integral, fit(lambda k: jnp.exp(-k * times)).log_integral, 1e-5)
+    assert_allclose(by_solver, fit(lambda k: jnp.exp(-k * times)), atol=1e-3)

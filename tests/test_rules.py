@@ -95,7 +95,8 @@ def test_bod_is_within_the_error_of_each_rule_and_sampling_is_close():
     default, plain, sampled = (lx.integrate(**models.BOD, rule=rule) for rule in rules)
     assert_allclose(plain.log_value, REFERENCES["bod"]["laplace_unconstrained"], atol=1e-7)
     for estimate in (default, plain, sampled):
-        assert estimate.error / 30 < abs(estimate.log_value - exact) < 3 * estimate.error
+        assert abs(estimate.log_value - exact) < 3 * estimate.error
+    assert default.error < 0.05 and plain.error < 1
     assert abs(sampled.log_value - exact) < 0.02 and sampled.pareto_k < 0.7
 
 

@@ -74,7 +74,7 @@ def integrate_between(
     nearest = jnp.clip(jax.lax.stop_gradient(start[0]), *fixed)
     # So wide that near the mass the coordinate is a plain log, which suits any scale.
     softness = jnp.minimum(1e3 * (1 + jnp.abs(nearest)), fixed[1] - fixed[0])
-    window = Window.between(*z, softness)
+    window = Window.between(z[0], z[1], softness)
     # On a bound, start as far inside as it takes the density to change by a nat.
     slope = jax.grad(jax.lax.stop_gradient(model).__call__)(nearest[None])[0]
     margin = jnp.fmin(

@@ -103,9 +103,9 @@ def _convolve(
         jax.vmap(_prepare, axis_size=n)(s)
         for s, n in zip(stacks, np.bincount(places[:, 0]).tolist(), strict=True)
     ]
-    summands, statuses = zip(*(member(located[i], j) for i, j in places), strict=True)
+    summands, own = zip(*(member(located[i], j) for i, j in places), strict=True)
     curve, of_partial_sums = curve_of_sum(summands, Dense(), rule, solver)
-    statuses = jnp.stack([*statuses, of_partial_sums]).astype(jnp.int32)
+    statuses = jnp.stack([*own, of_partial_sums]).astype(jnp.int32)
     status = statuses[jnp.argmax(statuses != Status.OK)]
     density, blame = build_density(curve, at, request, status, fatal=status != Status.OK)
     if density._normalised is not None:

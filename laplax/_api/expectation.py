@@ -96,12 +96,12 @@ class _Mean(Problem):
         if rule.assesses_itself:
             integral = with_lookout(integral, model, peak, start)
         assert integral.means is not None
-        value, error, _ = integral.means
+        value, error, sd = integral.means
         spoilt = (peak.status == Status.OK) & ~jnp.all(jnp.isfinite(value))
         status = first_failure(integral.status, spoilt * Status.BAD_FUNCTION)
         # NaN in g looks like divergence to a rule.
         status = jnp.where(jnp.isnan(statistic(peak.z)).any() & spoilt, Status.BAD_FUNCTION, status)
-        error += epsilon() * jnp.abs(jax.lax.stop_gradient(value))
+        error += epsilon() * (jnp.abs(jax.lax.stop_gradient(value)) + jnp.abs(peak.value) * sd / 16)
         output = jax.eval_shape(self.g, model.space.example())
         flat = nan_unless(status == Status.OK, (value, jnp.log(value), error))
         value, log_value, error = (unflatten(part, output) for part in flat)

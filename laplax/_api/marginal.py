@@ -107,10 +107,8 @@ def marginal_of_model(
     else:
         # Outside `jit`, only the rule that the check picks is compiled.
         start = _start(model, x0, target, rule, solver, request.normalize)
-        curve, doubted = start.curve, concrete(start.curve.doubted)
-        if doubted is not None:
-            working = rule.fallback if doubted else rule.alone
-            curve = dataclasses.replace(curve, rule=working, doubted=None)
+        doubt = None if start.curve.doubt is None else concrete(start.curve.doubt)
+        curve = start.curve if doubt is None else start.curve.settled(int(doubt))
         density, blame = _build_density(curve, at, request, start.status)
         density = dataclasses.replace(density, rule=rule)
     raise_on_failure(density.code, throw, functools.partial(_describe, start, blame, request))

@@ -54,6 +54,7 @@ class _Average(Query):
         beyond = jnp.where(last > 0, last * step / jnp.maximum(jnp.log(before / last), 0), 0)
         at_limit = distribution.table.ends.state == End.LIMIT
         share = jnp.where(at_limit, by_precision(1e-3, 2e-2), by_precision(1e-8, 1e-5))
+        share += distribution.table.noise
         # A function that is zero so far may start further out.
         unseen = jnp.any(size == 0) & (distribution.log_tails > log_underflow()) & ~at_limit
         return (jnp.any(beyond > share[:, None] * size, 1) | unseen) & (

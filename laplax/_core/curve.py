@@ -64,8 +64,8 @@ class Curve:
     anchor: Anchor
     rule: Rule
     solver: Newton
-    # For a rule that cannot assess itself: whether its fallback takes over, at every point.
-    doubted: Array | None = None
+    # For a rule that cannot assess itself: how many of its chain of fallbacks to pass over.
+    doubt: Array | None = None
 
     @property
     def size(self) -> int:
@@ -112,16 +112,20 @@ class Curve:
 
     def integrate(self, points: Array, peaks: Peak) -> Integral:
         fallback = self.rule.fallback
-        if self.doubted is None or fallback is None:
+        if self.doubt is None or fallback is None:
             return self.integrate_by(self.rule, points, peaks)
-        plain = self.integrate_by(self.rule.alone, points, peaks)
-        return when_needed(self.doubted, lambda: self.integrate_by(fallback, points, peaks), plain)
+        plain, doubt = self.integrate_by(self.rule.alone, points, peaks), self.doubt
+        return when_needed(
+            doubt > 0, lambda: self.integrate_by(fallback, points, peaks, doubt > 1), plain
+        )
 
-    def integrate_by(self, rule: Rule, points: Array, peaks: Peak) -> Integral:
+    def integrate_by(
+        self, rule: Rule, points: Array, peaks: Peak, overruled: Any = False
+    ) -> Integral:
         def at(point: Array, peak: Peak) -> Integral:
             integrand = self.slices.integrand(point)
             if self.size:
-                return rule.integrate(integrand, peak)
+                return rule.integrate(integrand, peak, None, overruled)
             log_value = sum(integrand.parts(peak.z), jnp.zeros(()))
             return Integral(log_value, peak.status_given(log_value), error=0.0)
 
@@ -145,7 +149,17 @@ class Curve:
         # An error that the rules share at every point cancels as well.
         spread = _range(gaps, solved) + _range(better.error, solved)
         kinked = jnp.any(peaks.status == Status.NOT_SMOOTH)
-        return dataclasses.replace(self, doubted=~(spread < _LARGEST_TILT) | kinked)
+        doubted = ~(spread < _LARGEST_TILT) | kinked
+        grave = ~(_range(better.error, solved) < 5 * fallback.tolerance) | kinked
+        doubt = doubted * (1 + (grave & (fallback.fallback is not None)))
+        return dataclasses.replace(self, doubt=doubt.astype(jnp.int32))
+
+    def settled(self, doubt: int) -> "Curve":
+        """With only the rules that a known doubt leaves, so that no other is compiled."""
+        rule: Any = self.rule if doubt else self.rule.alone
+        for _ in range(doubt):
+            rule = rule.fallback
+        return dataclasses.replace(self, rule=rule, doubt=None)
 
 
 def _range(values: Array, where: Array) -> Array:

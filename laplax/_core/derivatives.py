@@ -20,7 +20,8 @@ _MOST_OUTPUTS = 8
 
 def _varying(inputs: Any, tangents: Any) -> tuple[list[int], list[Array]]:
     """The positions of the leaves that vary, and their tangents."""
-    tangents = jax.tree.structure(inputs).flatten_up_to(tangents)
+    tree: Any = jax.tree.structure(inputs)
+    tangents = tree.flatten_up_to(tangents)
     positions = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
     return positions, [tangents[i] for i in positions]
 

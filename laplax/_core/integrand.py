@@ -65,6 +65,11 @@ class Integrand(abc.ABC):
     def reverse_only(self) -> bool:
         return any(program.code.reverse_only for program in self.programs)
 
+    @property
+    def may_stall(self) -> bool:
+        """If so, nothing may probe far beyond the mass."""
+        return any(program.code.may_stall for program in self.programs)
+
 
 @pytree
 class Model(Integrand):

@@ -41,7 +41,7 @@ def tabulate(curve: Curve, whole: bool = False) -> tuple[Table, Array, Array]:
     # Against a bound, the tail in t is exponential, which is just how it is extrapolated.
     bounded = support.lower is not None or support.upper is not None
     extrapolated = bounded & (ends.state == End.LIMIT)
-    allowed = jnp.where(extrapolated, np.log(by_precision(1e-3, 2e-2)), _log_negligible() + 5)
+    allowed = jnp.where(extrapolated, np.log(by_precision(1e-3, 2e-2)), _log_negligible(table) + 5)
     cause = jnp.where(table.log_tails < allowed, Status.OK, ends.cause)
     side = (cause[0] == Status.OK).astype(int)
     swamped = (table.used > 0) & (epsilon() * jnp.abs(table.top) > 0.05)
@@ -50,7 +50,7 @@ def tabulate(curve: Curve, whole: bool = False) -> tuple[Table, Array, Array]:
 
 def _lacks_mass(table: Table) -> Array:
     seen_further = table.ends.furthest > outward() * table.span
-    return seen_further | ~(table.log_tails < _log_negligible())
+    return seen_further | ~(table.log_tails < _log_negligible(table))
 
 
 def lacks_far_tails(curve: Curve, table: Table) -> Array:
@@ -74,8 +74,8 @@ def grow(curve: Curve, table: Table, wanted: Callable[[Table], Array]) -> Table:
     return jax.lax.while_loop(lambda state: state[1], advance, (table, jnp.array(True)))[0]
 
 
-def _log_negligible() -> float:
-    return np.log(by_precision(1e-10, 1e-7))
+def _log_negligible(table: Table) -> Array:
+    return jnp.log(by_precision(1e-10, 1e-7) + table.noise / 1e4)
 
 
 def _empty(curve: Curve) -> Table:
@@ -101,6 +101,7 @@ def _empty(curve: Curve) -> Table:
         rough_log_mass=jnp.zeros(()) - jnp.inf,
         ends=ends,
         attempts=jnp.int32(0),
+        noise=jnp.zeros(()),
     )
 
 
@@ -138,7 +139,7 @@ def _judge(
     """Add the panel to the table, or narrow the next one. With no side wanted, do neither."""
     first, left, wanted = table.used == 0, sides[0], sides[0] | sides[1]
     width = panel.span[1] - panel.span[0]
-    narrowest = width < by_precision(2e-9, 2e-5)
+    narrowest = width < by_precision(2e-9, 2e-5) + jnp.where(table.noise > 1e-4, table.noise, 0)
     excess, room = _misfit(curve, table, panel)
     # A jump is stepped over once the panel is too narrow to matter. A pole is not, and it gives
     # warning by rising steeply.
@@ -259,7 +260,7 @@ def _retry(
     # seen further out; and NaN, which could be a bug, only where the density has died away.
     cause = jnp.where(failed.any(), panel.status[nearest], Status.UNRESOLVED)
     top = jnp.maximum(table.top, jnp.max(jnp.where(failed, -jnp.inf, panel.log_values)))
-    holds_mass = ~failed & (panel.log_values > top + _log_negligible())
+    holds_mass = ~failed & (panel.log_values > top + _log_negligible(table))
     distances = outward()[:, None] * panel.u
     furthest = jnp.maximum(table.ends.furthest, jnp.max(distances, 1, where=holds_mass, initial=0))
     ahead = failed & (distances > outward()[:, None] * origin)
@@ -298,6 +299,7 @@ def _with_panel(table: Table, panel: _Panel, on_left: Array) -> Table:
         chebyshev.weights(NODES) * table.stretch(panel.u) * (panel.span[1] - panel.span[0]) / 2
     )
     high = jnp.max(panel.log_values)
+    at_top = panel.noise[jnp.argmax(panel.log_values)]
     log_mass = high + jnp.log(jnp.sum(weights * jnp.exp(panel.log_values - high)))
     return table._replace(
         edges=edges,
@@ -305,5 +307,6 @@ def _with_panel(table: Table, panel: _Panel, on_left: Array) -> Table:
         log_values=insert(table.log_values, panel.log_values),
         modes=insert(table.modes, panel.peaks.z),
         top=jnp.maximum(table.top, high),
+        noise=jnp.where(table.used == 0, jnp.minimum(panel.noise.mean(), 20 * at_top), table.noise),
         rough_log_mass=jnp.logaddexp(table.rough_log_mass, log_mass),
     )

@@ -37,8 +37,13 @@ def hunt(
     noise = jax.random.normal(key, (4 * count - 1, size))
     noise /= jnp.sqrt(jnp.mean(noise**2, 1, keepdims=True))
     # In units of the mode's own width, and in those that the user chose.
-    in_sd = np.geomspace(2, 1000, 3 * count)[:, None] * noise[: 3 * count] @ axes
-    in_units = np.geomspace(0.3, 100, count - 1)[:, None] * noise[3 * count :] * (1 + abs(peak.z))
+    furthest = 12 if integrand.may_stall else 1000
+    in_sd = np.geomspace(2, furthest, 3 * count)[:, None] * noise[: 3 * count] @ axes
+    in_units = (
+        np.geomspace(0.3, furthest / 10, count - 1)[:, None]
+        * noise[3 * count :]
+        * (1 + abs(peak.z))
+    )
     offsets = jnp.concatenate([in_sd, in_units])
     mirrors = jnp.stack([-peak.z, 2 * start - peak.z])
     starts = jnp.concatenate([peak.z + offsets, peak.z - offsets, mirrors])

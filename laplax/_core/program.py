@@ -163,6 +163,11 @@ class Code(fingerprint.Hashed):
         """Whether some part has a reverse-mode rule and no forward one, as ODE solvers do."""
         return any(e.primitive.name == "custom_vjp_call" for e in self._all_equations)
 
+    @functools.cached_property
+    def may_stall(self) -> bool:
+        """Whether it loops until it converges, as an ODE solver does: at absurd x, for ever."""
+        return any(e.primitive.name == "while" for e in self._all_equations)
+
 
 def _run(steps: list[_Step], values: dict[int, Any], wanted: Sequence[int]) -> list[Array]:
     for step in steps:

@@ -39,7 +39,7 @@ class Query(abc.ABC):
 def _tail_matters(distribution: Distribution, log_mass: Array) -> Array:
     """Whether the extrapolated tails are too large a share of a mass."""
     log_tails = distribution.log_tails
-    share = np.log(by_precision(1e-6, 1e-3))
+    share = jnp.log(by_precision(1e-6, 1e-3) + 10 * distribution.table.noise)
     return (log_tails > log_mass + share) & (log_tails > log_underflow())
 
 

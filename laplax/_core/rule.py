@@ -109,21 +109,25 @@ class Rule(abc.ABC):
         return jnp.any(integral.status == curable) & (integral.doubt > self.tolerance)
 
     def integrate(
-        self, integrand: Integrand, peak: Peak, statistic: Statistic | None = None
+        self,
+        integrand: Integrand,
+        peak: Peak,
+        statistic: Statistic | None = None,
+        overruled: Any = False,
     ) -> Integral:
-        """`estimate`, or the fallback's where that is needed and better."""
+        """`estimate`, or the fallback's where that is needed and better, or if `overruled`."""
         if self.lanes(peak.z.size) == 1:
             first = self.estimate(integrand, peak, statistic)
         else:
             first = _in_chunks(_estimate, self, integrand, peak, statistic)
         if self.fallback is None:
             return first
-        doubtful, fallback = self.is_doubtful(first), self.fallback
+        doubtful, fallback = self.is_doubtful(first) | overruled, self.fallback
 
         def better() -> Integral:
             blank = jax.lax.stop_gradient(first)
             second = _in_chunks(_if_needed, fallback, integrand, peak, statistic, doubtful, blank)
-            return first.or_better(second)
+            return select(overruled, second, first.or_better(second))
 
         best = when_needed(doubtful, better, first)
         # A curve jumps where one rule takes over from the other.
@@ -134,7 +138,7 @@ class Rule(abc.ABC):
         return self.estimate(integrand, peak, None)
 
     def __repr__(self) -> str:
-        fields = sorted(dataclasses.fields(self), key=lambda field: field.kw_only)
+        fields = sorted(dataclasses.fields(self), key=lambda field: field.name == "fallback")
         values = {field.name: getattr(self, field.name) for field in fields if field.repr}
         shown = (f"{name}={value!r}" for name, value in values.items() if value is not None)
         return f"{type(self).__name__}({', '.join(shown)})"

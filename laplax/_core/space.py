@@ -69,7 +69,8 @@ class Space:
 
     def isolate(self, parts: tuple[Part, ...]) -> tuple["Space", tuple[int, ...], "Space"]:
         """A chart in which some parts have coordinates of their own; those; and their space."""
-        space, coordinates, shapes, supports = self, [], [], []
+        coordinates: list[int] = []
+        space, shapes, supports = self, [], []
         for leaf, entry in parts:
             shape, support, start = self.shapes[leaf], space.supports[leaf], self._starts[leaf]
             if entry is None:

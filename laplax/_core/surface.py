@@ -105,7 +105,7 @@ class _Search(NamedTuple):
     gap: Array
     move: Array
     limit: Array
-    count: Array
+    tries: Array
     converged: Array
 
 
@@ -126,14 +126,14 @@ def _search(inputs: Any, rate: Array) -> tuple[Array, Array]:
         small = jnp.abs(move) <= epsilon() ** 0.55 + rounding
         converged = small & jnp.isfinite(stretch * move)
         move = jnp.clip(move, -state.limit, state.limit)
-        moved = _Search(trial, gap, move, 4 * state.limit, state.count + 1, converged)
-        stayed = state._replace(move=state.move / 4, count=state.count + 1)
+        moved = _Search(trial, gap, move, 4 * state.limit, state.tries + 1, converged)
+        stayed = state._replace(move=state.move / 4, tries=state.tries + 1)
         return jax.tree.map(lambda a, b: jnp.where(better | converged, a, b), moved, stayed)
 
     zero = jnp.zeros(())
     end = jax.lax.while_loop(
         lambda state: (
-            ~state.converged & (state.count < 30) & ((state.move != 0) | (state.count < 1))
+            ~state.converged & (state.tries < 30) & ((state.move != 0) | (state.tries < 1))
         ),
         advance,
         _Search(zero, zero + jnp.inf, zero, zero + 16, jnp.int32(0), jnp.array(False)),
@@ -173,9 +173,15 @@ def survey(model: Model, g: Statistic, start: Array, joint: Peak) -> tuple[Any, 
         jnp.where(found | (joint.status == Status.NOT_SMOOTH), joint.z, start)
     )
     axes = jnp.where(found, jax.vmap(joint.factor.colour)(jnp.eye(size)), jnp.eye(size))
-    value, gradient = jax.value_and_grad(lambda z: fixed(z)[0])(z)
-    offsets = np.random.default_rng(0).normal(size=(_LINES // 2, size))
-    offsets = 1.5 * np.concatenate([offsets, -offsets]) @ axes
+    draws = np.random.default_rng(0).normal(size=(_LINES // 2, size))
+    offsets = 1.5 * jnp.concatenate([draws, -draws]) @ axes
+
+    # The mode may be right on a pole of g, as it is for a ratio of two centred variables.
+    nearby = z + jnp.vstack([0 * z, offsets[:4] / 3])
+    values, gradients = jax.vmap(jax.value_and_grad(lambda z: fixed(z)[0]))(nearby)
+    rates = jnp.nan_to_num(jnp.linalg.norm(gradients @ axes.T, axis=1), nan=jnp.inf)
+    best = jnp.where(rates[0] < 30 * jnp.min(rates), 0, jnp.argmin(rates))
+    z, value, gradient = nearby[best], values[best], gradients[best]
 
     covariance = (axes @ gradient) @ axes
     sds = jnp.linalg.norm(axes, axis=0)
@@ -199,8 +205,8 @@ def _choose_direction(
 ) -> tuple[Array, Array]:
     """The candidate along which g is straightest, and whether g keeps to one sense along it."""
     leading = jnp.argsort(-jnp.abs(gradient) * sds)[:_AXES]
-    candidates = [covariance, jnp.sign(gradient) * sds, gradient * sds**2]
-    candidates = jnp.concatenate([jnp.stack(candidates), jax.nn.one_hot(leading, z.size) * sds])
+    mixed = jnp.stack([covariance, jnp.sign(gradient) * sds, gradient * sds**2])
+    candidates = jnp.concatenate([mixed, jax.nn.one_hot(leading, z.size) * sds])
     # A step along a line should change g by as much as its own sd, or by what it can.
     lengths = jnp.max(jnp.abs(candidates) / sds, 1)
     wanted = jnp.abs(candidates @ gradient) / jnp.sqrt(gradient @ covariance)

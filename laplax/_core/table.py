@@ -65,6 +65,7 @@ class Table(NamedTuple):
     rough_log_mass: Array
     ends: Ends
     attempts: Array
+    noise: Array  # of the values near the centre, which no finer work can improve on
 
     # XLA's own hyperbolic functions take several kernels each, for a relative precision near
     # zero that is of no use here.

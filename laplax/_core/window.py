@@ -1,5 +1,7 @@
 """An interval whose bounds are known only at run time, and may turn out to be infinite."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -19,7 +21,7 @@ class Window(Interval):
     softness: Array = None  # type: ignore[assignment]
 
     @classmethod
-    def between(cls, lower: Array, upper: Array, softness: Array) -> "Window":
+    def between(cls, lower: Any, upper: Any, softness: Array) -> "Window":
         lower, upper = (jnp.clip(bound, -largest(), largest()) for bound in (lower, upper))
         return cls(lower, upper, jnp.minimum(softness, upper - lower))
 

@@ -76,12 +76,14 @@ class JointDensity(Density):
     @per_member
     def mean(self) -> Array:
         """The mean of each variable."""
-        return self._checked(*_moment(self._whole, 1), "The mean was not found.")
+        value, status = _moment(self._whole, 1)
+        return self._checked(value, status, "The mean was not found.")
 
     @per_member
     def std(self) -> Array:
         """The standard deviation of each variable."""
-        return self._checked(*_moment(self._whole, 2), "The standard deviation was not found.")
+        value, status = _moment(self._whole, 2)
+        return self._checked(value, status, "The standard deviation was not found.")
 
     @per_member
     def mode(self) -> Array:

@@ -11,9 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from laplax._batching import map_in_chunks
 from laplax._core.integrand import Integrand
 from laplax._hessians.dense import Dense
 from laplax._rules.frame import Frame
+
+_STEP = 0.2  # in sd
 
 
 class Framed(NamedTuple):
@@ -42,6 +45,12 @@ class Framed(NamedTuple):
 
     def shift(self) -> Array:
         """From the mode to the mean, to first order: f_iij / 2."""
+        if self.reverse_only:  # an ODE solver has two derivatives at most
+            steps = _STEP * jnp.eye(self.origin.size)
+            slopes = map_in_chunks(
+                jax.grad(self.__call__), self.footprint, jnp.vstack([steps, -steps, 0 * steps[:1]])
+            )
+            return jnp.sum(slopes - slopes[-1], 0) / (2 * _STEP**2)
         return -jax.grad(lambda u: jnp.trace(self.hessian(u)))(self.origin) / 2
 
     def log_integral(self, value: Array, shift: Array, quartic: Array, cubic: Array) -> Array:

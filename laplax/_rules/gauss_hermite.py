@@ -15,7 +15,7 @@ from laplax._core.integrand import Integrand, Peak, Statistic
 from laplax._core.rule import Integral, Means, Rule
 from laplax._pytree import pytree, static
 from laplax._rules.frame import frame_at
-from laplax._rules.nodes import terms_at
+from laplax._rules.nodes import terms_at, unless_swamped
 from laplax._rules.roughness import with_roughness
 
 MAX_ORDER, MAX_NODES = 200, 10**7
@@ -64,7 +64,9 @@ class GaussHermite(Rule):
         log_weights = xp.asarray(np.log(weights) + nodes**2 / 2)[index].sum(1)
         terms = terms_at(integrand, statistic, frame.place(xp.asarray(nodes)[index]), log_weights)
         log_sum, shares = terms.normalised()
-        found = Integral(log_sum + frame.log_volume, peak.status_given(log_sum))
+        found = Integral(
+            log_sum + frame.log_volume, unless_swamped(peak.status_given(log_sum), peak)
+        )
         if not self.assesses_itself:
             return found
 

@@ -16,14 +16,14 @@ from laplax._core.rule import Integral, Means, Rule
 from laplax._hessians.dense import Dense
 from laplax._pytree import pytree, static
 from laplax._rules.frame import Frame, frame_at
-from laplax._rules.nodes import terms_at
+from laplax._rules.nodes import terms_at, unless_swamped
 from laplax._rules.pareto import pareto_k
 from laplax._status import Status
 
 MAX_ELEMENTS = 2 * 10**8
 _LEAST_DRAWS = 64
 _REPLICATES = 16
-_SHELLS = 12
+_SHELLS = 24
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19)
 _ROUNDS = 12
 
@@ -67,13 +67,14 @@ class Importance(Rule):
     def estimate(self, integrand: Integrand, peak: Peak, statistic: Statistic | None) -> Integral:
         size, fixed = peak.z.size, jax.lax.stop_gradient(integrand)
         usable = (peak.status == Status.OK) | (peak.status == Status.NOT_SMOOTH)
-        pilot = _draw(self.key, 0, min(self.n // 2, 2048 + 256 * size), size)
+        shells = _SHELLS // 4 if integrand.may_stall else _SHELLS
+        pilot = _draw(self.key, 0, min(self.n // 2, 2048 + 256 * size), size, shells)
         adapted, moved = _adapt(fixed, _first_frame(fixed, peak.z), pilot, usable)
         # Unless it had to adapt, the proposal follows the mode, and derivatives are exact.
         follows = ~moved & (peak.status == Status.OK)
         frame = select(follows, frame_at(integrand, peak)[0], adapted)
 
-        draws = _draw(self.key, 1, self.n, size)
+        draws = _draw(self.key, 1, self.n, size, shells)
         terms = terms_at(integrand, statistic, frame.place(draws.u), -draws.log_density)
         log_sum, shares = terms.normalised()
         # Dividing by the same sum for a Gaussian makes the rule exact for one.
@@ -90,7 +91,7 @@ class Importance(Rule):
         error += 0.3 * jnp.maximum(1 - efficiency / 0.08, 0) ** 2 * (size <= 8)
         reliable = jnp.isfinite(log_sum) & ((k < 0.7) | (error < 0.5))
         status = jnp.where(usable, jnp.where(reliable, Status.OK, Status.NOT_GAUSSIAN), peak.status)
-        found = Integral(log_value, status.astype(jnp.int32), error / 8, error, k)
+        found = Integral(log_value, unless_swamped(status, peak), error / 8, error, k)
         if statistic is None:
             return found
         mean, sd = terms.moments()
@@ -108,11 +109,12 @@ class _Draws(NamedTuple):
     log_gaussian_sum: Any
 
 
-def _draw(key: Any, stream: int, count: int, size: int) -> _Draws:
+def _draw(key: Any, stream: int, count: int, size: int, shell_count: int) -> _Draws:
     """Antithetic pairs. The scale and the first coordinates come from a shifted lattice."""
     pairs, planes = math.ceil(count / (2 * _REPLICATES)), math.ceil(size / 2)
     shape = (_REPLICATES, pairs, 1 + 2 * planes)
     xp: Any
+    uniform: Any
     if key is None and math.prod(shape) < 2**20:  # constants: nothing to compile or to run
         xp, uniform = np, np.random.default_rng(stream).uniform(size=shape)
     else:
@@ -122,8 +124,10 @@ def _draw(key: Any, stream: int, count: int, size: int) -> _Draws:
     lattice = (uniform[:, :1, : steps.size] + np.arange(pairs)[:, None] * steps % 1) % 1
     uniform = xp.concatenate([lattice, uniform[..., steps.size :]], -1)
 
-    shells = np.arange(_SHELLS)
-    log_scales, shares = shells / 4 + shells**2 / 40, 0.65**shells / np.sum(0.65**shells)
+    shells = np.arange(shell_count)
+    # The shares fall more slowly than those of a Cauchy distribution, in any dimension.
+    log_scales, shares = shells / 4 + shells**2 / 400, 0.6**shells + 0.85**shells / 8
+    shares /= shares.sum()
     log_scale = xp.sum((uniform[..., :1] > np.cumsum(shares)[:-1]) * np.diff(log_scales), -1)
     radii = xp.sqrt(-2 * xp.log1p(-uniform[..., 1::2])) * xp.exp(log_scale)[..., None]
     angles = 2 * np.pi * uniform[..., 2::2]
@@ -160,7 +164,7 @@ def _adapt(integrand: Integrand, first: Frame, pilot: _Draws, wanted: Array) -> 
     reference, identity = pilot.gaussian_shares, np.eye(size)
     # As in fitting a t distribution, so that a heavy tail has moments to match.
     squares = (u**2).sum(1)
-    restraint = 1 / (1 + squares / (size + 30))
+    restraint = 1 / (1 + squares / 5)
 
     unit = (u.T * (reference * restraint)) @ u
     least = min(max(8 * size, count / 40), count / 8)
@@ -174,12 +178,14 @@ def _adapt(integrand: Integrand, first: Frame, pilot: _Draws, wanted: Array) -> 
         scatter = jnp.matmul((u - shift).T * weights, u - shift, precision="highest")
         change = (scatter - unit) * size / unit.trace()
         # Keep only as much of the change as stands out from the noise of the draws.
-        noise = jnp.sum(((shares - reference) * restraint * squares) ** 2)
+        noise = (
+            jnp.sum(((shares - reference) * restraint * squares) ** 2) * (size / unit.trace()) ** 2
+        )
         trust = jnp.clip(1 - noise / jnp.sum(change**2), 0, 0.9)
         gain = jnp.sum(shift**2) / 2 + trust**2 * jnp.sum(change**2) / 4
         covariance = identity + trust * change
         factor = Dense().factorise(covariance)
-        root = jax.vmap(factor.colour)(identity) @ covariance
+        root = jax.vmap(factor.colour)(jnp.eye(size)) @ covariance
         new = Frame(frame.place(shift), root @ frame.axes, frame.log_volume + factor.log_det / 2)
         moves = (tempered | (gain > 0.05)) & jnp.isfinite(new.log_volume)
         return select(moves, new, frame), rounds + moves, moves
@@ -199,5 +205,5 @@ def _temper(log_start: Array, log_end: Array, least: float) -> tuple[Array, Arra
     def too_few(power: Array) -> Array:
         return (jnp.sum(shares_at(power) ** 2) * least > 1) & (power > 1e-12)
 
-    power = jax.lax.while_loop(too_few, lambda power: power**1.2 / 2, 1.0)
+    power = jax.lax.while_loop(too_few, lambda power: power**1.2 / 2, jnp.ones(()))
     return shares_at(power), power < 1

@@ -14,11 +14,14 @@ from laplax._rules.frame import Frame
 from laplax._rules.nodes import log_parts
 from laplax._status import Status
 
-_RADII = (20, 80, 320, 5e3, 1e5, 2e6)  # in sd
+_RADII = (3, 5, 8, 13, 20, 80, 320, 5e3, 1e5, 2e6)  # in sd
+_FIRST = 20
 
 
 def look_out(integrand: Integrand, peak: Peak, start: Array) -> tuple[Array, Array]:
     """Whether the integral diverges, and the rough log mass too far out for a rule."""
+    if integrand.may_stall:
+        return jnp.array(False), jnp.array(-jnp.inf)
     footprint = 2 * integrand.structure.footprint(peak.z.size, integrand.footprint)
     return chunked(_look, footprint)(*jax.lax.stop_gradient((integrand, peak, start)))
 
@@ -30,7 +33,7 @@ def with_lookout(integral: Integral, integrand: Integrand, peak: Peak, start: Ar
     diverges, log_unseen = look_out(integrand, peak, start)
     status = jnp.where(diverges, jnp.int32(Status.DIVERGENT), integral.status)
     unseen = jax.nn.softplus(log_unseen - jax.lax.stop_gradient(integral.log_value))
-    return integral._replace(status=status).widened(unseen, _RADII[0])
+    return integral._replace(status=status).widened(unseen, _FIRST)
 
 
 @jax.jit
@@ -44,25 +47,31 @@ def _look(integrand: Integrand, peak: Peak, start: Array) -> tuple[Array, Array]
         return log_parts(integrand, points)[0] - peak.value
 
     # A search that started on a saddle has most likely left a twin of its mode on the other side.
-    first = heights(jnp.vstack([peak.z + _RADII[0] * rays, start, 2 * start - peak.z]))
+    first = heights(jnp.vstack([peak.z + _FIRST * rays, start, 2 * start - peak.z]))
     near, (saddle, twin) = first[:-2], first[-2:]
     of_twin = jnp.where((twin > saddle + 1) & (saddle < -4) & (twin < jnp.inf), jnp.exp(twin), 0)
 
     def further() -> tuple[Array, Array]:
         radii = np.array(_RADII)
-        ladder = jnp.vstack([near, jax.lax.map(lambda r: heights(peak.z + r * rays), radii[1:])])
+        ladder = jax.lax.map(lambda radius: heights(peak.z + radius * rays), radii)
         # NaN and infinity are overflow, and show nothing. The last pair before them decides.
         seen = jnp.cumprod(ladder < jnp.inf, 0) > 0
         last = jnp.maximum(jnp.sum(seen, 0) - 2, 0)[None]
         powers = jnp.diff(ladder, axis=0) / -np.diff(np.log(radii))[:, None]
-        power = jnp.where(seen[1], jnp.take_along_axis(powers, last, 0)[0], jnp.inf)
-        masses = jnp.where(seen, jnp.exp(ladder) * radii[:, None], 0)
+        # Infinity is a pole on a bound, and floating point cannot reach the mass right beside it.
+        before_pole = jnp.roll(ladder == jnp.inf, -1, 0).at[-1].set(False)
+        counted = seen & ((radii[:, None] >= _FIRST) | before_pole)
+        masses = jnp.where(counted, jnp.exp(ladder) * radii[:, None], 0)
+        decides = seen[1] & jnp.take_along_axis(counted, last + 1, 0)[0]
+        power = jnp.where(decides, jnp.take_along_axis(powers, last, 0)[0], jnp.inf)
         along_one = (power < 1.001) & (jnp.take_along_axis(masses, last + 1, 0)[0] > 1e-4)
         # The mass of a tail that is at least this heavy all round, with a shell for each rung.
         log_shells = size * np.log(radii / np.sqrt(2)) + np.log(2) - math.lgamma(size / 2)
-        all_round = jnp.exp(jnp.min(jnp.where(seen, ladder, -jnp.inf), 1) + log_shells)[1:]
+        all_round = jnp.exp(jnp.min(jnp.where(seen, ladder, -jnp.inf), 1) + log_shells)[
+            radii > _FIRST
+        ]
         diverges = jnp.any(along_one) | jnp.all(power < 1.001 * size)
-        return diverges, jnp.sum(masses) / 4 + 2 * jnp.sum(all_round)
+        return diverges, jnp.sum(masses) / 6 + 2 * jnp.sum(all_round)
 
     slow = jnp.any(near > -25) | jnp.all(near > -min(25 + 3 * size, 150))
     diverges, beyond = when_needed(slow & usable, further, (jnp.array(False), jnp.zeros(())))

@@ -9,8 +9,9 @@ from jax import Array
 
 from laplax._batching import map_in_chunks
 from laplax._core.derivatives import with_derivatives
-from laplax._core.integrand import Integrand, Statistic
+from laplax._core.integrand import Integrand, Peak, Statistic
 from laplax._core.precision import epsilon
+from laplax._status import Status
 
 
 class Terms(NamedTuple):
@@ -33,6 +34,12 @@ class Terms(NamedTuple):
         mean = origin + jnp.sum(shares * (self.values - origin), 0)
         variance = jnp.sum((jnp.sqrt(shares) * (self.values - mean)) ** 2, 0)
         return mean, jnp.sqrt(jax.lax.stop_gradient(variance))
+
+
+def unless_swamped(status: Array, peak: Peak) -> Array:
+    """Nodes cannot be weighed if their log values differ by little more than their rounding."""
+    swamped = (status == Status.OK) & (epsilon() * jnp.abs(peak.value) > 0.25)
+    return jnp.where(swamped, Status.ROUNDING, status).astype(jnp.int32)
 
 
 def log_parts(integrand: Integrand, points: Array) -> tuple[Array, Array]:

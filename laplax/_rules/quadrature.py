@@ -11,13 +11,14 @@ from jax import Array
 
 from laplax._batching import when_needed
 from laplax._core import adaptive
+from laplax._core.chebyshev import outward
 from laplax._core.derivatives import with_derivatives
 from laplax._core.integrand import Integrand, Peak, Statistic
 from laplax._core.precision import by_precision, epsilon
 from laplax._core.rule import Integral, Means, Rule
 from laplax._pytree import pytree
 from laplax._rules import trapezoid
-from laplax._rules.line import Line, Sums, line_through
+from laplax._rules.line import Sums, line_through
 from laplax._rules.nodes import terms_at
 from laplax._status import Status
 
@@ -52,7 +53,7 @@ class Quadrature(Rule):
         hopeless = (peak.status == Status.NON_FINITE_START) | (peak.status == Status.NO_MAXIMUM)
         quick = trapezoid.integrate(line, ~hopeless)
         line, needs_panels = quick.line, ~quick.settled & ~hopeless
-        sums = when_needed(needs_panels, lambda: _by_panels(line, needs_panels)[0], quick.sums)
+        sums = when_needed(needs_panels, lambda: _by_panels(quick, needs_panels)[0], quick.sums)
         status = jnp.where(line.rounding > 0.25, jnp.int32(Status.ROUNDING), sums.status)
         failed = (status != Status.OK) & (peak.status != Status.OK)
         status = jnp.where(hopeless | failed, peak.status, status)
@@ -68,8 +69,9 @@ class Quadrature(Rule):
         return Integral(log_value, status, error, error, means=means)
 
 
-def _by_panels(line: Line, needed: Array) -> tuple[Sums, adaptive.Panels]:
+def _by_panels(quick: trapezoid.Trapezoid, needed: Array) -> tuple[Sums, adaptive.Panels]:
     """Adaptive panels in v, where z = centre + scale sinh(v)."""
+    line = quick.line
 
     def function(v: Array) -> Array:
         points = line.centre + line.scale * jnp.sinh(v)
@@ -80,6 +82,8 @@ def _by_panels(line: Line, needed: Array) -> tuple[Sums, adaptive.Panels]:
 
     reach, integrand = by_precision(70, 28), line.integrand
     ends = jnp.clip(to_v(integrand.limits()) * (1 - 8 * epsilon()), -reach, reach)
+    if integrand.may_stall:
+        ends = jnp.clip(ends, *jnp.arcsinh(outward() * quick.grid.reach))
     breaks = jnp.concatenate([np.array(_BREAKS), jnp.nan_to_num(to_v(integrand.landmarks()))])
     breaks = jnp.sort(jnp.clip(breaks, *ends))
     splits = _SPLITS if line.statistic is None else 4 * _SPLITS
@@ -126,7 +130,7 @@ def _recompute(
         return jnp.exp(log_terms) @ jnp.column_stack([jnp.ones_like(points), values - fixed_mean])
 
     def by_panels() -> Array:
-        v, weights = (part.ravel() for part in _by_panels(line, needs_panels)[1].nodes())
+        v, weights = (part.ravel() for part in _by_panels(quick, needs_panels)[1].nodes())
         return jax.checkpoint(over)(jnp.sinh(v), jnp.cosh(v) * weights)
 
     def of_pass(index: Array) -> Array:

@@ -21,7 +21,7 @@ from laplax._rules.frame import Frame, frame_at
 from laplax._rules.nodes import Terms
 from laplax._status import Status
 
-_NODES, _SPACING, _STRETCH, _ROUNDS = 48, 0.35, 2.5, 4  # reaches 35 sd
+_NODES, _SPACING, _ROUNDS = 48, 0.35, 4
 
 
 @pytree
@@ -56,8 +56,8 @@ class Sliced(Rule):
         footprint = fixed.structure.footprint(mode.size, fixed.footprint)
 
         def solve(centre: Array, scale: Array) -> _Round:
-            offsets, log_weights = _grid()
-            t, log_weights = centre + scale * offsets, log_weights + jnp.log(scale)
+            offsets, log_spacings = _grid(30 if fixed.may_stall else 2.5)
+            t = centre + scale * offsets
 
             def search(t: Array) -> Peak:
                 start = mode + (t - peak.z[axis]) * drift
@@ -66,7 +66,7 @@ class Sliced(Rule):
             peaks = map_in_chunks(search, footprint, t)
             slices = _integrate(rule, fixed, fixed_statistic, axis, t, peaks)
             usable = (slices.status == Status.OK) & jnp.isfinite(slices.log_value + slices.error)
-            log_weights = jnp.where(usable, log_weights, -jnp.inf)
+            log_weights = jnp.where(usable, log_spacings + jnp.log(scale), -jnp.inf)
             return _Round(t, log_weights, peaks, slices)
 
         def advance(state: Any) -> Any:
@@ -83,7 +83,7 @@ class Sliced(Rule):
         *_, found, error = jax.lax.while_loop(
             lambda state: (state[0] < _ROUNDS) & (state[-1] > 1e-4),
             advance,
-            (0, *start, blank, jnp.inf),
+            (0, *start, blank, jnp.array(jnp.inf)),
         )
         terms = with_derivatives(found.terms(), _recompute, rule, integrand, statistic, axis, found)
         shares, inner = found.shares, found.slices
@@ -127,9 +127,10 @@ class _Round(NamedTuple):
         return _fastest_wave(self.shares) / 2 + 4 * self.shares @ (missing[2:] | missing[:-2])
 
 
-def _grid() -> tuple[np.ndarray, np.ndarray]:
-    steps = (np.arange(_NODES) - _NODES // 2) * _SPACING / _STRETCH
-    return _STRETCH * np.sinh(steps), np.log(_SPACING * np.cosh(steps))
+def _grid(stretch: float) -> tuple[np.ndarray, np.ndarray]:
+    """In sd. It reaches 35 with a stretch of 2.5, and 8.5 with hardly any."""
+    steps = (np.arange(_NODES) - _NODES // 2) * _SPACING / stretch
+    return stretch * np.sinh(steps), np.log(_SPACING * np.cosh(steps))
 
 
 def _fastest_wave(terms: Array) -> Array:

@@ -142,6 +142,8 @@ def _fit(line: Line, landmarks: Array) -> tuple[Line, Grid, Array, Array]:
     offsets = jnp.concatenate([np.outer(outward(), rungs).ravel(), landmarks])
     # Mass at the limit of floating point shows on every rung beyond it.
     points = jnp.clip(line.centre + line.scale * offsets, *line.integrand.limits())
+    if line.integrand.may_stall:
+        points = _until_negligible(line, points)
     log_values = line.log_values(points)[0]
     line = line._replace(top=jnp.fmax(line.top, jnp.max(log_values)))
     density = jnp.exp(log_values - line.top)
@@ -163,3 +165,15 @@ def _fit(line: Line, landmarks: Array) -> tuple[Line, Grid, Array, Array]:
         bulk = jnp.minimum(jnp.maximum(bulk, furthest + _BULK / 2), reach)
     contained = ~jnp.any(on_ladder[:, -1]) & jnp.isfinite(line.top)
     return line, Grid(bulk, reach), density[2 * rungs.size :], contained
+
+
+def _until_negligible(line: Line, points: Array) -> Array:
+    """Climb the ladder one rung at a time. On each side, stay on the first that has no mass."""
+
+    def climb(state: tuple[Array, Array], rung: Array) -> tuple[tuple[Array, Array], Array]:
+        rung = jnp.where(state[1], rung, state[0])
+        return (rung, line.log_values(rung)[0] > line.top + jnp.log(line.tolerance) - 17), rung
+
+    ladder, rest = jnp.split(points, [2 * len(_RUNGS)])
+    first = ladder[:: len(_RUNGS)], jnp.ones(2, bool)
+    return jnp.concatenate([jax.lax.scan(climb, first, ladder.reshape(2, -1).T)[1].T.ravel(), rest])
