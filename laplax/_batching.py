@@ -70,6 +70,7 @@ def with_batching(
 
 def chunked(function: Callable[..., Any], footprint: int) -> Callable[..., Any]:
     """`function`, which `vmap` runs in chunks that stay in cache and do not wait for each other."""
+    function = jax.jit(function)  # so that it is traced once
 
     def over_batch(arguments_of: Callable[..., Any], batches: list[Array]) -> Any:
         return map_in_chunks(lambda member: function(*arguments_of(member)), footprint, batches)

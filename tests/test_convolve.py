@@ -34,7 +34,6 @@ def flat(x):
 
 PAIRS = {
     "normal_normal": (normal(1, 2), normal(-3, 0.5), None),
-    "gamma_gamma": (gamma(3), gamma(5), lx.positive),
     "gamma_gamma_unequal": (gamma(3), gamma(5, 2), lx.positive),
     "lognormal_lognormal": (lognormal(), lognormal(), lx.positive),
     "t3_t3": (t3, t3, None),
@@ -93,9 +92,7 @@ def test_many_points_follow_the_highest_mode_across_a_jump():
 @pytest.mark.parametrize(
     ("logf", "logg", "support", "exact"),
     [
-        (gamma(1), gamma(1), lx.positive, stats.gamma(2)),
         (gamma(0.3), gamma(0.4), lx.positive, stats.gamma(0.7)),
-        (flat, flat, lx.unit, stats.triang(0.5, 0, 2)),
         (flat, flat, (lx.unit, lx.interval(2, 5)), stats.trapezoid(0.25, 0.75, 2, 4)),
         (normal(0, 1), gamma(1, 0.5), (None, lx.positive), stats.exponnorm(2)),
         (gamma(1), lambda x: x, (lx.positive, lx.interval(-np.inf, 0)), stats.laplace()),

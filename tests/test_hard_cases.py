@@ -113,6 +113,11 @@ def test_other_cases_of_the_same_kinds(size):
                 assert found.error < (2 if name == "heavy tail" else 0.1), (name, s)
 
 
+def test_a_funnel_in_many_dimensions():
+    found = lx.integrate(KINDS["funnel"][0], np.ones(30), args=(1.5,))
+    assert_allclose(found.log_value, 15 * np.log(2 * np.pi) + np.log(1.5), rtol=0, atol=1e-4)
+
+
 def test_a_marginal_over_a_divergent_nuisance_parameter_fails():
     with pytest.raises(lx.LaplaxError, match="diverges"):
         lx.marginal(KINDS["floor"][0], np.ones(30), of=1, args=(12.0,))

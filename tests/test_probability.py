@@ -49,9 +49,16 @@ def gamma(x, a):
             stats.cauchy(),
             [(1e6, INF), (-3, 1e4), (-INF, 2)],
         ),
+        (
+            lambda x: jnp.where(jnp.abs(x) < 1, 0, -jnp.inf),
+            0.0,
+            None,
+            stats.uniform(-1, 2),
+            [(0.9, INF), (2, 3), (-INF, -1), (-5, 0.5)],
+        ),
         (lambda x: -jnp.abs(x), 0.5, None, stats.laplace(), [(-1, 2), (0, INF), (-300, -200)]),
     ],
-    ids=["normal", "gamma", "Cauchy", "kink"],
+    ids=["normal", "gamma", "Cauchy", "undeclared domain", "kink"],
 )
 def test_probabilities_are_right_into_the_far_tails(logp, x0, support, exact, bounds):
     lower, upper = np.array(bounds).T

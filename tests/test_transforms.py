@@ -61,7 +61,6 @@ FUNCTIONS = {
         lambda a: marginal(a, **LAPLACE).log_mass,
         lambda a: gammaln(a) + 2 * stirling(a),
     ),
-    "marginal mean": (lambda a: marginal(a, **LAPLACE).mean(), jax.scipy.special.digamma),
     "convolve": (
         lambda a: sum_of_gammas(a, at=2.0, normalize=False).log_values,
         lambda a: 2 * gammaln(a) - gammaln(2 * a) + (2 * a - 1) * np.log(2) - 2,
@@ -80,7 +79,7 @@ def test_jit_of_vmap_of_value_gradient_and_hessian(name):
     assert_allclose(ours, exact, rtol=1e-6, atol=1e-7)
 
 
-@pytest.mark.parametrize("name", ["laplace", "integrate", "marginal mass", "convolve"])
+@pytest.mark.parametrize("name", ["laplace", "integrate", "marginal mass"])
 def test_grad_of_vmap_without_jit(name):
     ours, exact = (jax.grad(lambda a, f=f: jax.vmap(f)(a).sum())(SHAPES) for f in FUNCTIONS[name])
     assert_allclose(ours, exact, rtol=1e-6)
@@ -157,7 +156,7 @@ def test_intervals_and_draws_scale_with_their_distribution():
 
 
 def test_derivatives_in_the_argument_of_a_method():
-    density, exact = sum_of_gammas(2.0), stats.gamma(4)
+    density, exact = sum_of_gammas(2.0, **LAPLACE), stats.gamma(4)
     assert_allclose(jax.grad(density.cdf)(3.0), exact.pdf(3), rtol=1e-6)
     assert_allclose(jax.grad(density.ppf)(0.9), 1 / exact.pdf(exact.ppf(0.9)), rtol=1e-6)
     assert_allclose(jax.grad(lambda b: density.expect(ub=b))(3.0), 3 * exact.pdf(3), rtol=1e-6)

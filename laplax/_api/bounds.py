@@ -70,22 +70,27 @@ def integrate_between(
 ) -> tuple[Integral, Peak]:
     """The peak is in the model's coordinate. No mode is needed outside the bounds."""
     z, empty = _unconstrained(model, bounds)
-    fixed = jax.lax.stop_gradient(z)
-    nearest = jnp.clip(jax.lax.stop_gradient(start[0]), *fixed)
+    fixed, start, (lower, upper) = jax.lax.stop_gradient((model, start[0], z))
+    nearest = jnp.clip(start, lower, upper)
     # So wide that near the mass the coordinate is a plain log, which suits any scale.
-    softness = jnp.minimum(1e3 * (1 + jnp.abs(nearest)), fixed[1] - fixed[0])
+    softness = jnp.minimum(1e3 * (1 + jnp.abs(nearest)), upper - lower)
     window = Window.between(z[0], z[1], softness)
-    # On a bound, start as far inside as it takes the density to change by a nat.
-    slope = jax.grad(jax.lax.stop_gradient(model).__call__)(nearest[None])[0]
-    margin = jnp.fmin(
-        jnp.where(jnp.isfinite(slope), 1 / jnp.abs(slope), jnp.inf), 1 + jnp.abs(nearest)
+
+    # On a bound, start as far inside as it takes the density to change by a nat, if there is room.
+    slope = jnp.nan_to_num(jax.grad(fixed.__call__)(nearest[None])[0], posinf=0, neginf=0)
+    margin = jnp.minimum(jnp.minimum(1 / jnp.abs(slope), 1 + jnp.abs(nearest)), softness / 2)
+    margins = jnp.maximum(margin * np.array([1, 1e-2, 1e-4, 1e-8]), 16 * epsilon() * abs(nearest))
+    tries = jnp.append(jnp.clip(nearest, lower + margins, upper - margins), start)
+    finite = jnp.isfinite(jax.vmap(fixed.__call__)(tries[:, None]))
+    inside = window.inside(nearest)
+    # The domain of logp ends between the start and the nearer bound.
+    empty |= ~inside & finite[-1] & ~finite[:-1].any()
+
+    integrand, first = (
+        Bounded(model, window),
+        jnp.where(inside, nearest, tries[jnp.argmax(finite[:-1])]),
     )
-    margin = jnp.clip(margin, 16 * epsilon() * jnp.abs(nearest), softness / 2)
-    inner = jnp.where(
-        window.inside(nearest), nearest, jnp.clip(nearest, fixed[0] + margin, fixed[1] - margin)
-    )
-    integrand = Bounded(model, window)
-    peak = rule.find_peak(integrand, window.inverse(inner)[None], solver)
+    peak = rule.find_peak(integrand, window.inverse(first)[None], solver)
     integral = rule.integrate(integrand, peak)
     integral = integral._replace(
         log_value=jnp.where(empty, -jnp.inf, integral.log_value),

@@ -92,7 +92,7 @@ class _Mean(Problem):
         else:
             form = self._by_ratio if self.positive else _by_derivative
             integral = form(rule, model, peak, statistic)
-        doubtful = rule.is_doubtful(integral)
+        doubtful = rule.is_doubtful(integral, peak.z.size)
         if rule.assesses_itself:
             integral = with_lookout(integral, model, peak, start)
         assert integral.means is not None

@@ -94,7 +94,7 @@ class _Integral(Problem):
                 integrate_between(model, start, bounds, rule, self.solver),
                 0,
             )
-        doubtful = rule.is_doubtful(integral)
+        doubtful = rule.is_doubtful(integral, peak.z.size)
         if rule.assesses_itself:
             integral = with_lookout(integral, model, peak, start)
         status = integral.status if bounds is None else check_order(bounds, integral.status)

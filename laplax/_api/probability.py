@@ -113,7 +113,7 @@ class _Share(Problem):
         log_value = nan_unless(status == Status.OK, log_value)
         value = jnp.exp(log_value)
         error = jax.lax.stop_gradient(value) * (whole.error + part.error)
-        doubtful = rule.is_doubtful(whole) | rule.is_doubtful(part)
+        doubtful = rule.is_doubtful(whole, peak.z.size) | rule.is_doubtful(part, peak.z.size)
         pareto_k = jnp.maximum(whole.pareto_k, part.pareto_k)
         return Outcome(value, log_value, error, pareto_k, status, doubtful, peak)
 

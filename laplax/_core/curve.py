@@ -16,6 +16,7 @@ from laplax._pytree import pytree
 from laplax._status import Status
 
 _PROBE = 2.5  # in sd
+_GRAVE_ERROR = 0.5
 _LARGEST_TILT = 0.1  # in nats between the probes, which would move a quantile by 0.02 sd
 
 
@@ -130,7 +131,12 @@ class Curve:
             return Integral(log_value, peak.status_given(log_value), error=0.0)
 
         footprint = max(self.footprint, self._example.footprint * rule.lanes(self.size))
-        return map_in_chunks(at, footprint, points, jax.lax.stop_gradient(peaks))
+        found = map_in_chunks(at, footprint, points, jax.lax.stop_gradient(peaks))
+        if rule.fallback is None:
+            return found
+        # A point has no error of its own to warn by, so one that no fallback could help fails.
+        lost = (found.status == Status.OK) & (found.error > 1)
+        return found._replace(status=jnp.where(lost, jnp.int32(Status.NOT_GAUSSIAN), found.status))
 
     def with_doubt(self) -> "Curve":
         """Decide whether a plain formula will do: whether its error is much the same all over."""
@@ -150,7 +156,7 @@ class Curve:
         spread = _range(gaps, solved) + _range(better.error, solved)
         kinked = jnp.any(peaks.status == Status.NOT_SMOOTH)
         doubted = ~(spread < _LARGEST_TILT) | kinked
-        grave = ~(_range(better.error, solved) < 5 * fallback.tolerance) | kinked
+        grave = ~(_range(better.error, solved) < _GRAVE_ERROR) | kinked
         doubt = doubted * (1 + (grave & (fallback.fallback is not None)))
         return dataclasses.replace(self, doubt=doubt.astype(jnp.int32))
 

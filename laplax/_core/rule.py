@@ -75,8 +75,10 @@ class Rule(abc.ABC):
     assesses_itself: ClassVar[bool] = True
     # Whether the mode and its Hessian enter the result, and do not just place the nodes.
     needs_exact_mode: ClassVar[bool] = True
-    # The doubt above which the fallback is tried.
-    tolerance: ClassVar[float] = 0.0
+
+    def tolerance(self, size: int) -> float:
+        """The doubt above which the fallback is tried."""
+        return 0.0
 
     def check(self, size: int) -> None:  # noqa: B027
         """Raise `ValueError` if the rule cannot serve that many dimensions."""
@@ -103,10 +105,10 @@ class Rule(abc.ABC):
             return solver.rough().solve(integrand, start)
         return check_smooth(integrand, solver.solve(integrand, start))
 
-    def is_doubtful(self, integral: Integral) -> Array:
+    def is_doubtful(self, integral: Integral, size: int) -> Array:
         """Whether another rule might do better. None helps where there is no maximum."""
         curable = jnp.array([Status.OK, Status.NOT_SMOOTH, Status.NOT_GAUSSIAN])
-        return jnp.any(integral.status == curable) & (integral.doubt > self.tolerance)
+        return jnp.any(integral.status == curable) & (integral.doubt > self.tolerance(size))
 
     def integrate(
         self,
@@ -122,7 +124,7 @@ class Rule(abc.ABC):
             first = _in_chunks(_estimate, self, integrand, peak, statistic)
         if self.fallback is None:
             return first
-        doubtful, fallback = self.is_doubtful(first) | overruled, self.fallback
+        doubtful, fallback = self.is_doubtful(first, peak.z.size) | overruled, self.fallback
 
         def better() -> Integral:
             blank = jax.lax.stop_gradient(first)
@@ -131,7 +133,7 @@ class Rule(abc.ABC):
 
         best = when_needed(doubtful, better, first)
         # A curve jumps where one rule takes over from the other.
-        return best._replace(noise=(best.error + doubtful * self.tolerance) / 8)
+        return best._replace(noise=(best.error + doubtful * self.tolerance(peak.z.size)) / 8)
 
     def screen(self, integrand: Integrand, peak: Peak) -> Integral:
         """As `estimate`, for a check of another rule. It may cut corners."""

@@ -33,11 +33,13 @@ class Corrected(Rule):
 
     pairs: int = static(default=4)
 
-    tolerance = 0.1
-
     def __post_init__(self) -> None:
         if self.pairs not in (2**k for k in range(1, 11)):
             raise ValueError(f"pairs must be a power of two from 2 to 1,024, not {self.pairs!r}.")
+
+    def tolerance(self, size: int) -> float:
+        # Small errors add up over many dimensions, and no fallback helps with those.
+        return 0.1 if size <= 20 else 3.0
 
     def lanes(self, size: int) -> int:
         return 2 * self.pairs * size

@@ -11,7 +11,7 @@ from laplax._rules.quadrature import Quadrature
 from laplax._rules.sliced import Sliced
 
 LARGEST_SAMPLED = 20  # beyond this, a few thousand draws cannot reshape the proposal
-_DRAWS = 4096
+_LARGEST_SLICED, _DRAWS = 200, 4096
 
 
 def best_cheap_rule(size: int, many: bool = False) -> Rule:
@@ -21,11 +21,13 @@ def best_cheap_rule(size: int, many: bool = False) -> Rule:
     first: Rule = Corrected(2 if many or size > 32 else 4)
     if size <= 3:
         first = GaussHermite(({2: 9, 3: 7} if many else {2: 15, 3: 9})[size])
-    if size > LARGEST_SAMPLED:
-        return first
-    if many:
-        return dataclasses.replace(first, fallback=Importance(_DRAWS))
-    last = Importance(_DRAWS * (4 if size <= 3 else 1))
+    last = (
+        None
+        if size > LARGEST_SAMPLED
+        else Importance(_DRAWS * (4 if size <= 3 and not many else 1))
+    )
+    if many or size > _LARGEST_SLICED:
+        return dataclasses.replace(first, fallback=last)
     across = GaussHermite(15) if size <= 3 else Corrected(2)
     return dataclasses.replace(first, fallback=Sliced(across, fallback=last))
 

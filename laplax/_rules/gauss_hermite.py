@@ -32,8 +32,6 @@ class GaussHermite(Rule):
 
     n: int = static()
 
-    tolerance = 3e-3
-
     def __post_init__(self) -> None:
         if not (isinstance(self.n, int | np.integer) and 1 <= self.n <= MAX_ORDER):
             raise ValueError(
@@ -52,6 +50,9 @@ class GaussHermite(Rule):
                 f"{self} needs a grid of {self.n}^{size} nodes in {size} dimensions, and the limit "
                 f"is {MAX_NODES:,}. Use {fewer}Importance(n, key), or leave rule out."
             )
+
+    def tolerance(self, size: int) -> float:
+        return 3e-3
 
     def lanes(self, size: int) -> int:
         return int(self.n) ** size

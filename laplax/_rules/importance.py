@@ -23,7 +23,7 @@ from laplax._status import Status
 MAX_ELEMENTS = 2 * 10**8
 _LEAST_DRAWS = 64
 _REPLICATES = 16
-_SHELLS = 24
+_SHELLS, _INNER_SHELLS = 24, 6
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19)
 _ROUNDS = 12
 
@@ -32,7 +32,7 @@ _ROUNDS = 12
 class Importance(Rule):
     """Importance sampling with `n` draws, rounded up to a multiple of 32.
 
-    The proposal is a mixture of ever wider copies of the Gaussian at the mode. Where that fits
+    The proposal is a mixture of wider and narrower copies of the Gaussian at the mode. Where that fits
     badly, it is first moved and reshaped by pilot draws. So this rule copes with heavy tails,
     curved ridges, kinks, and modes that split. An `Estimate` reports the `pareto_k` of the
     weights: above 0.7 they are unreliable, and `error` grows or the integral fails.
@@ -124,11 +124,14 @@ def _draw(key: Any, stream: int, count: int, size: int, shell_count: int) -> _Dr
     lattice = (uniform[:, :1, : steps.size] + np.arange(pairs)[:, None] * steps % 1) % 1
     uniform = xp.concatenate([lattice, uniform[..., steps.size :]], -1)
 
-    shells = np.arange(shell_count)
+    shells = np.arange(-_INNER_SHELLS, shell_count)
     # The shares fall more slowly than those of a Cauchy distribution, in any dimension.
-    log_scales, shares = shells / 4 + shells**2 / 400, 0.6**shells + 0.85**shells / 8
+    log_scales, shares = shells / 4 + shells * abs(shells) / 400, 0.6**shells + 0.85**shells / 8
+    # A frame that is wide enough for a heavy tail needs narrow copies too, for the core.
+    shares[:_INNER_SHELLS] = 0.08
     shares /= shares.sum()
     log_scale = xp.sum((uniform[..., :1] > np.cumsum(shares)[:-1]) * np.diff(log_scales), -1)
+    log_scale += log_scales[0]
     radii = xp.sqrt(-2 * xp.log1p(-uniform[..., 1::2])) * xp.exp(log_scale)[..., None]
     angles = 2 * np.pi * uniform[..., 2::2]
     u = xp.concatenate([radii * xp.cos(angles), radii * xp.sin(angles)], -1)
@@ -138,7 +141,7 @@ def _draw(key: Any, stream: int, count: int, size: int, shell_count: int) -> _Dr
     log_normals = -(squares + size * (2 * log_scales + math.log(2 * math.pi))) / 2
     top = xp.max(log_normals, 1)
     log_density = top + xp.log(xp.sum(shares * xp.exp(log_normals - top[:, None]), 1))
-    log_weights = log_normals[:, 0] - log_density
+    log_weights = log_normals[:, _INNER_SHELLS] - log_density
     total = xp.sum(xp.exp(log_weights))
     return _Draws(u, log_density, log_weights, xp.exp(log_weights) / total, xp.log(total))
 
@@ -164,7 +167,7 @@ def _adapt(integrand: Integrand, first: Frame, pilot: _Draws, wanted: Array) -> 
     reference, identity = pilot.gaussian_shares, np.eye(size)
     # As in fitting a t distribution, so that a heavy tail has moments to match.
     squares = (u**2).sum(1)
-    restraint = 1 / (1 + squares / 5)
+    restraint = 1 / (1 + squares / (size + 20))
 
     unit = (u.T * (reference * restraint)) @ u
     least = min(max(8 * size, count / 40), count / 8)

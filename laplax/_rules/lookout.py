@@ -36,7 +36,6 @@ def with_lookout(integral: Integral, integrand: Integrand, peak: Peak, start: Ar
     return integral._replace(status=status).widened(unseen, _FIRST)
 
 
-@jax.jit
 def _look(integrand: Integrand, peak: Peak, start: Array) -> tuple[Array, Array]:
     assert peak.factor is not None
     size, sds = peak.z.size, Frame.of(peak.z, peak.factor).sds

@@ -66,7 +66,7 @@ class Quadrature(Rule):
         error = sums.error[0] / mass
         errors = sums.error[1:] / mass + error * jnp.abs(found[1])
         means = None if statistic is None else Means(mean, errors, sums.size[1:] / mass)
-        return Integral(log_value, status, error, error, means=means)
+        return Integral(log_value, status, 8 * error, error, means=means)
 
 
 def _by_panels(quick: trapezoid.Trapezoid, needed: Array) -> tuple[Sums, adaptive.Panels]:

@@ -34,8 +34,6 @@ class Sliced(Rule):
 
     rule: Rule
 
-    tolerance = 0.02
-
     def check(self, size: int) -> None:
         if size < 2 or not (isinstance(self.rule, Rule) and self.rule.assesses_itself):
             raise ValueError(
@@ -43,6 +41,9 @@ class Sliced(Rule):
                 f"error, such as Corrected(). It has {size} and {self.rule!r}."
             )
         self.rule.check(size - 1)
+
+    def tolerance(self, size: int) -> float:
+        return 0.02
 
     def lanes(self, size: int) -> int:
         return _NODES * self.rule.lanes(size - 1)

@@ -100,7 +100,8 @@ def integrate(line: Line, wanted: Array) -> Trapezoid:
         fastest = jnp.where(done == 1, fast, waves - 2 * state.earlier)
         # A landmark that towers over the nodes beside it is a spike that the grid has missed.
         missed = jnp.sum(jnp.where(heights > 2 * beside, heights, 0)) * _BULK
-        error = jnp.max(jnp.abs(fastest), 1) / (30 * done) + missed
+        # If they fade slowly, there is a kink, and they are hardly larger than the error.
+        error = jnp.max(jnp.abs(fastest), 1) / (jnp.where(done <= 2, 30, 4) * done) + missed
         halved = done & (done - 1) == 0
         settled = halved & jnp.all(error * done < line.tolerance * size)
         new = _State(
