@@ -18,7 +18,7 @@ def best_cheap_rule(size: int, many: bool = False) -> Rule:
     """The default for one integral, and the yardstick for rules that cannot assess themselves."""
     if size <= 1:
         return Quadrature()
-    first: Rule = Corrected(2 if many or size > 32 else 4)
+    first: Rule = Corrected(2 if many or size > 8 else 4)
     if size <= 3:
         first = GaussHermite(({2: 9, 3: 7} if many else {2: 15, 3: 9})[size])
     last = (

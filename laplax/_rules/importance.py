@@ -32,10 +32,10 @@ _ROUNDS = 12
 class Importance(Rule):
     """Importance sampling with `n` draws, rounded up to a multiple of 32.
 
-    The proposal is a mixture of wider and narrower copies of the Gaussian at the mode. Where that fits
-    badly, it is first moved and reshaped by pilot draws. So this rule copes with heavy tails,
-    curved ridges, kinks, and modes that split. An `Estimate` reports the `pareto_k` of the
-    weights: above 0.7 they are unreliable, and `error` grows or the integral fails.
+    The proposal is a mixture of wider and narrower copies of the Gaussian at the mode. Where that
+    fits badly, it is first moved and reshaped by pilot draws. So this rule copes with heavy tails,
+    kinks, walls, and modes that split. An `Estimate` reports the `pareto_k` of the weights: above
+    0.7 they are unreliable, and `error` grows or the integral fails.
 
     Args:
         n: The number of draws, at least 64. The error falls at least as 1 / sqrt(n).

@@ -148,9 +148,8 @@ def _fit(line: Line, landmarks: Array) -> tuple[Line, Grid, Array, Array]:
     log_values = line.log_values(points)[0]
     line = line._replace(top=jnp.fmax(line.top, jnp.max(log_values)))
     density = jnp.exp(log_values - line.top)
-    masses = (
-        jnp.abs(line.components(points, density)) * jnp.minimum(jnp.abs(offsets), 1e30)[:, None]
-    )
+    distances = jnp.abs(points - line.centre) / line.scale
+    masses = jnp.abs(line.components(points, density)) * distances[:, None]
     largest = 1 if line.statistic is None else jnp.max(masses, 0)
     matters = jnp.any(~(masses <= line.tolerance / 30 * largest), 1)
 
