@@ -10,7 +10,7 @@ from timing import header, ms, race, row, times
 
 import laplax as lx
 
-COUNT = 35
+COUNT, SIZES = 35, (2, 5, 30)
 RULES = {
     "default": None,
     "`Laplace()`": lx.Laplace(),
@@ -22,32 +22,34 @@ RULES = {
 }
 
 
-def errors(rule, size):
-    """The true and the estimated error of each problem. A failure has an infinite one."""
-    found = []
+def estimates(rule, size):
+    """Each problem's estimate and its true error. A failure has an infinite one."""
     for _, args, exact in known_integrals.problems(size, COUNT, seed=1):
         options = {"args": args, "rule": rule, "throw": False}
         estimate = lx.integrate(known_integrals.logp, np.zeros(size), **options)
-        found.append((abs(estimate.log_value - exact), estimate.error))
-    return np.nan_to_num(np.array(found), nan=np.inf).T
+        yield estimate, np.nan_to_num(abs(estimate.log_value - exact), nan=np.inf)
 
 
 def accuracy():
-    sizes = known_integrals.DIMENSIONS
-    columns = [f"d = {size}" for size in sizes]
-    header("The median error of the log", "rule", *columns, "within 3 `error`", "true / `error`")
+    header("The median error of the log", "rule", *(f"d = {size}" for size in SIZES))
     for name, rule in RULES.items():
-        served = [s for s in sizes if s <= 5 or not isinstance(rule, lx.GaussHermite)]
-        found = [errors(rule, size) for size in served]
-        true, estimated = np.concatenate(found, 1)
-        counted = (true > 1e-11) & np.isfinite(true)
-        ratios = true[counted] / estimated[counted]
-        medians = [f"{np.median(each[0]):.0e}" for each in found] + [""] * (
-            len(sizes) - len(served)
-        )
-        coverage = f"{np.sum(ratios <= 3)} of {ratios.size}"
-        row(name, *medians, coverage, f"{np.median(ratios):.2f}")
-        jax.clear_caches()
+        medians = [
+            f"{np.median([true for _, true in estimates(rule, size)]):.0e}"
+            if size <= 5 or not isinstance(rule, lx.GaussHermite)
+            else ""
+            for size in SIZES
+        ]
+        row(name, *medians)
+
+
+def calibration():
+    header("The true error over `error`", "rule", "at most 3", "median")
+    for name in "default", "`Laplace()`":
+        found = [
+            pair for size in known_integrals.DIMENSIONS for pair in estimates(RULES[name], size)
+        ]
+        ratios = np.array([true / estimate.error for estimate, true in found if true > 1e-11])
+        row(name, f"{np.sum(ratios <= 3)} of {ratios.size}", f"{np.median(ratios):.2f}")
 
 
 def _timed(work, rules, problem):
@@ -103,5 +105,6 @@ def default_cost():
 
 def run():
     accuracy()
+    calibration()
     cost()
     default_cost()

@@ -61,9 +61,9 @@ def marginal(
             density of more than two variables needs it.
         factor: `q(x, *args)`, for the standard form, in which q is only evaluated at each
             conditional mode of `logp`. For the exponential form, add log q to `logp` instead.
-        rule: How to integrate the rest. By default as for `integrate` in up to three dimensions.
-            In more it is `Laplace()`, unless a check finds that its error changes across the
-            density: then it is what `integrate` would use. With a `factor` it is `Laplace()`.
+        rule: How to integrate the rest. By default `Quadrature()` in one dimension and
+            `GaussHermite` in two or three. In more it is `Laplace()`, with costlier fallbacks if a
+            check finds that its error changes across the density. With a `factor`, `Laplace()`.
 
     Returns:
         A `Density`.

@@ -16,6 +16,7 @@ from laplax._core.curve import Anchor, Slices
 from laplax._core.integrand import Integrand, Model, Peak, Statistic, View
 from laplax._core.precision import by_precision, epsilon
 from laplax._core.roots import follow_root
+from laplax._core.vectors import with_entry, without_entry
 from laplax._core.window import Window
 from laplax._pytree import pytree
 from laplax._status import Status
@@ -35,13 +36,11 @@ class Lines(NamedTuple):
     def name(self, z: Array) -> Array:
         """Of the line through z, or of a change in that line if z is a change."""
         moved = z - self.direction * (z / self.direction)[self.pivot]
-        return jnp.where(jnp.arange(z.size - 1) < self.pivot, moved[:-1], moved[1:])
+        return without_entry(moved, self.pivot)
 
     def base(self, name: Array) -> Array:
         """A point on a line. Names are measured from the origin."""
-        order, zero = jnp.arange(name.size + 1), jnp.zeros(1)
-        before, after = jnp.concatenate([name, zero]), jnp.concatenate([zero, name])
-        return self.origin + before * (order < self.pivot) + after * (order > self.pivot)
+        return self.origin + with_entry(name, self.pivot, 0)
 
 
 @pytree

@@ -15,7 +15,9 @@ _FAR = 2.5  # in sd
 
 
 def with_roughness(integral: Integral, integrand: Integrand, frame: Frame) -> Integral:
-    """Along the line on which each parameter moves, Simpson's rule on the curvature must give the
+    """The integral, with that added to its error.
+
+    Along the line on which each parameter moves, Simpson's rule on the curvature must give the
     change in slope. A smooth density misses that only by as much as its curvature varies.
     """
     integrand, frame = jax.lax.stop_gradient((integrand, frame))

@@ -15,6 +15,7 @@ from laplax._core.integrand import Integrand, Peak, Statistic, View
 from laplax._core.newton import Newton
 from laplax._core.precision import epsilon
 from laplax._core.rule import Integral, Means, Rule
+from laplax._core.vectors import with_entry, without_entry
 from laplax._pytree import pytree
 from laplax._rules.bending import Framed
 from laplax._rules.frame import Frame, frame_at
@@ -53,7 +54,7 @@ class Sliced(Rule):
         frame = jax.lax.stop_gradient(frame_at(fixed, peak)[0])
         axis = _most_bending(fixed, frame)
         line = frame.lines[axis]
-        mode, drift = (_without(v, axis) for v in (peak.z, line / line[axis]))
+        mode, drift = (without_entry(v, axis) for v in (peak.z, line / line[axis]))
         footprint = fixed.structure.footprint(mode.size, fixed.footprint)
 
         def solve(centre: Array, scale: Array) -> _Round:
@@ -146,17 +147,11 @@ class _Slice(View):
     t: Array
 
     def move(self, z: Array) -> tuple[Array, int]:
-        order, zero = jnp.arange(z.size + 1), jnp.zeros(1)
-        rest = jnp.where(order < self.axis, jnp.concatenate([z, zero]), jnp.concatenate([zero, z]))
-        return jnp.where(order == self.axis, self.t, rest), 0
+        return with_entry(z, self.axis, self.t), 0
 
     @property
     def footprint(self) -> int:
         return self.inner.footprint
-
-
-def _without(vector: Array, axis: Array) -> Array:
-    return jnp.where(jnp.arange(vector.size - 1) < axis, vector[:-1], vector[1:])
 
 
 def _most_bending(integrand: Integrand, frame: Frame) -> Array:
