@@ -116,7 +116,7 @@ def test_a_function_with_only_a_reverse_mode_rule():
 
     def fit(solution):
         def logp(x):
-            return -50 * jnp.sum((solution(jnp.exp(x[0])) - y) ** 2) - jnp.sum((x - x[0]) ** 2)
+            return -50 * jnp.sum((solution(jnp.exp(x[0])) - y) ** 2) - 8 * x @ x
 
         # A solver would never return from the rates that a far probe tries.
         found = [lx.integrate(logp, np.zeros(size)).log_value for size in (1, 4)]

@@ -39,7 +39,9 @@ def with_lookout(integral: Integral, integrand: Integrand, peak: Peak, start: Ar
 def _look(integrand: Integrand, peak: Peak, start: Array) -> tuple[Array, Array]:
     assert peak.factor is not None
     size, sds = peak.z.size, Frame.of(peak.z, peak.factor).sds
-    rays = jnp.concatenate([jnp.diag(sds), -jnp.diag(sds)])
+    # The oblique ray tells a tail that is heavy all round from one that is so only along the axes.
+    oblique = np.cos(1.0 + 2.4 * np.arange(size)) * np.sqrt(2 / size)
+    rays = sds * jnp.vstack([jnp.eye(size), -jnp.eye(size), oblique, -oblique])
     usable = (peak.status == Status.OK) | (peak.status == Status.NOT_SMOOTH)
 
     def heights(points: Array) -> Array:

@@ -172,7 +172,7 @@ def _until_negligible(line: Line, points: Array) -> Array:
 
     def climb(state: tuple[Array, Array], rung: Array) -> tuple[tuple[Array, Array], Array]:
         rung = jnp.where(state[1], rung, state[0])
-        return (rung, line.log_values(rung)[0] > line.top + jnp.log(line.tolerance) - 17), rung
+        return (rung, line.log_values(rung)[0] > line.top + jnp.log(line.tolerance) - 8), rung
 
     ladder, rest = jnp.split(points, [2 * len(_RUNGS)])
     first = ladder[:: len(_RUNGS)], jnp.ones(2, bool)
