@@ -12,6 +12,7 @@ from jax import Array
 from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
 from laplax._api.densities import Blame, Request, build_density, clean_points, describe_node
 from laplax._api.failure import raise_on_failure
+from laplax._core.curve import first_failure_in
 from laplax._core.distribution import normalise
 from laplax._core.integrand import Model
 from laplax._core.marching import grow, lacks_far_tails
@@ -106,7 +107,7 @@ def _convolve(
     summands, own = zip(*(member(located[i], j) for i, j in places), strict=True)
     curve, of_partial_sums = curve_of_sum(summands, Dense(), rule, solver)
     statuses = jnp.stack([*own, of_partial_sums]).astype(jnp.int32)
-    status = statuses[jnp.argmax(statuses != Status.OK)]
+    status = first_failure_in(statuses)
     density, blame = build_density(curve, at, request, status, fatal=status != Status.OK)
     if density._normalised is not None:
         inherited = tuple(source for source in sources if isinstance(source, Density))

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
@@ -20,7 +19,7 @@ from laplax._hessians.base import Structure
 from laplax._results.diagnosis import Diagnosis, Findings, Profiles
 from laplax._rules.default import LARGEST_SAMPLED, best_cheap_rule
 from laplax._rules.frame import Frame
-from laplax._rules.importance import Importance
+from laplax._rules.importance import Importance, check_key
 from laplax._rules.laplace import Laplace
 from laplax._rules.lookout import with_lookout
 from laplax._rules.nodes import log_parts
@@ -60,8 +59,7 @@ def diagnose(
         MULTIMODAL [ 0. 50.] [0.5 0.5]
     """
     model, x0 = build_model(logp, x0, None, args, support, hessian)
-    if not isinstance(key, Array | np.ndarray):
-        raise TypeError(f"key must be a key such as jax.random.key(0), not {key!r}.")
+    check_key(key)
     diagnosis = _diagnose(*jax.lax.stop_gradient((model, x0)), key, check_solver(solver))
     raise_on_failure(diagnosis.code, bool(throw), lambda _: str(diagnosis))
     return diagnosis

@@ -42,14 +42,13 @@ class Problem(abc.ABC):
         """What `error` is the error of."""
         return outcome.value
 
-    def describe(self, status: Status, peak: Peak) -> str:
-        return describe_search(status, peak, self.model)
-
 
 def estimate(problem: Problem, rule: Rule, throw: bool | None) -> Estimate:
     working = rule if rule.assesses_itself or rule.fallback is None else rule.fallback
     outcome = _solve(problem, working)
-    raise_on_failure(outcome.status, throw, lambda status: problem.describe(status, outcome.peak))
+    raise_on_failure(
+        outcome.status, throw, lambda status: describe_search(status, outcome.peak, problem.model)
+    )
     if working.assesses_itself:
         error = Partial(known, outcome.error)
     else:

@@ -10,7 +10,7 @@ from jax import Array
 from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
 from laplax._api.estimates import Outcome, Problem, estimate
 from laplax._batching import map_in_chunks
-from laplax._core.curve import first_failure
+from laplax._core.curve import first_failure, first_failure_in
 from laplax._core.derivatives import nan_unless
 from laplax._core.integrand import Integrand, Model, Peak, Statistic, View
 from laplax._core.newton import Newton
@@ -117,7 +117,7 @@ class _Mean(Problem):
             peak.z.size, max(model.footprint, statistic.footprint)
         )
         parts = map_in_chunks(numerator, footprint, jnp.arange(count))
-        failure = parts.status[jnp.argmax(parts.status != Status.OK)]
+        failure = first_failure_in(parts.status)
         failure = jnp.where(failure == Status.NON_FINITE_START, Status.BAD_FUNCTION, failure)
         whole = whole._replace(status=first_failure(whole.status, failure))
         return _with_mean(whole, jnp.exp(parts.log_value - whole.log_value))

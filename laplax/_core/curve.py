@@ -175,3 +175,7 @@ def _range(values: Array, where: Array) -> Array:
 
 def first_failure(first: Array, second: Array) -> Array:
     return jnp.where(first == Status.OK, second, first).astype(jnp.int32)
+
+
+def first_failure_in(statuses: Array) -> Array:
+    return statuses[jnp.argmax(statuses != Status.OK)]

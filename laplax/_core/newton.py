@@ -18,6 +18,7 @@ from laplax._batching import repeat, select
 from laplax._core.integrand import Integrand, Peak
 from laplax._core.lbfgs import approach
 from laplax._core.precision import by_precision, epsilon
+from laplax._core.vectors import oblique
 from laplax._hessians.base import Factor, Structure
 from laplax._status import Status
 
@@ -107,7 +108,7 @@ def check_smooth(integrand: Integrand, peak: Peak) -> Peak:
     the same curvature on both sides.
     """
     integrand, size = jax.lax.stop_gradient(integrand), peak.z.size
-    noise = by_precision(1e-3, 1e-1) * _nudge(size) / np.linalg.norm(_nudge(size))
+    noise = by_precision(1e-3, 1e-1) * oblique(size) / np.linalg.norm(oblique(size))
     assert peak.factor is not None
     offset = peak.factor.colour(jnp.asarray(noise))
     slopes = jax.vmap(lambda side: jax.grad(integrand.__call__)(peak.z + side * offset) @ offset)
@@ -222,11 +223,6 @@ def _is_higher(state: _State, new: _Point, slope: Array) -> Array:
     return gain >= jnp.where(trusted, -basin, jnp.minimum(state.length, 1) * old.decrement / 20)
 
 
-def _nudge(size: int) -> np.ndarray:
-    """A fixed direction with no symmetry, to leave a saddle by."""
-    return np.cos(1.0 + 2.4 * np.arange(size))
-
-
 def _failure(state: _State, otherwise: Any) -> Array:
     return jnp.where(state.runs >= _RUNAWAY_STEPS, Status.NO_MAXIMUM, otherwise)
 
@@ -268,7 +264,7 @@ def _move(state: _State, new: _Point, slope: Array, tolerance: float) -> _State:
     )
     length = jnp.where(state.fresh | level, 1, length)
     # The pivots keep a nearly singular factor from throwing the kick too far.
-    aside = new.factor.colour(0.3 * _nudge(new.z.size) * jnp.sqrt(new.factor.pivots))
+    aside = new.factor.colour(0.3 * oblique(new.z.size) * jnp.sqrt(new.factor.pivots))
     new = new._replace(step=jnp.where(kick, aside, new.step))
     return state._replace(point=new, length=length, fresh=kick, doubts=doubts, status=status)
 
@@ -300,10 +296,10 @@ def _restart(state: _State, new: _Point, sidesteps: int) -> _State:
     So an undeclared constraint that cuts off the start is not taken for the end of the domain.
     """
     old, tries = state.point, state.restarts
-    nudge = (1 + jnp.abs(old.z)) * _nudge(old.z.size)
+    step_aside = (1 + jnp.abs(old.z)) * oblique(old.z.size)
     # Only the gradient is at fault, as for a norm at zero.
     aside = jnp.isfinite(new.value) & (tries == 0)
-    step = jnp.where(tries < 2, old.step + aside * 1e-3 * nudge, nudge)
+    step = jnp.where(tries < 2, old.step + aside * 1e-3 * step_aside, step_aside)
     sideways = [sign * 0.1 ** (k + 0.5) for k in range(sidesteps // 2) for sign in (1, -1)]
     lengths = jnp.array([0.25, 0, *sideways, 0])
     return state._replace(

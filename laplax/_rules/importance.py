@@ -53,8 +53,8 @@ class Importance(Rule):
             )
 
     def check(self, size: int) -> None:
-        if self.key is not None and not isinstance(self.key, Array | np.ndarray):
-            raise TypeError(f"key must be a key such as jax.random.key(0), not {self.key!r}.")
+        if self.key is not None:
+            check_key(self.key)
         if self.n * size > MAX_ELEMENTS:
             raise ValueError(
                 f"{self} in {size} dimensions needs {self.n * size:,} random numbers, and the "
@@ -97,6 +97,11 @@ class Importance(Rule):
         mean, sd = terms.moments()
         errors = _standard_error(shares[:, None] * (values - jax.lax.stop_gradient(mean)))
         return found._replace(means=Means(mean, errors * inflation, sd))
+
+
+def check_key(key: Any) -> None:
+    if not isinstance(key, Array | np.ndarray):
+        raise TypeError(f"key must be a key such as jax.random.key(0), not {key!r}.")
 
 
 class _Draws(NamedTuple):

@@ -10,6 +10,7 @@ from jax import Array
 from laplax._batching import chunked, when_needed
 from laplax._core.integrand import Integrand, Peak
 from laplax._core.rule import Integral
+from laplax._core.vectors import oblique
 from laplax._rules.frame import Frame
 from laplax._rules.nodes import log_parts
 from laplax._status import Status
@@ -40,8 +41,8 @@ def _look(integrand: Integrand, peak: Peak, start: Array) -> tuple[Array, Array]
     assert peak.factor is not None
     size, sds = peak.z.size, Frame.of(peak.z, peak.factor).sds
     # The oblique ray tells a tail that is heavy all round from one that is so only along the axes.
-    oblique = np.cos(1.0 + 2.4 * np.arange(size)) * np.sqrt(2 / size)
-    rays = sds * jnp.vstack([jnp.eye(size), -jnp.eye(size), oblique, -oblique])
+    slant = oblique(size) * np.sqrt(2 / size)
+    rays = sds * jnp.vstack([jnp.eye(size), -jnp.eye(size), slant, -slant])
     usable = (peak.status == Status.OK) | (peak.status == Status.NOT_SMOOTH)
 
     def heights(points: Array) -> Array:

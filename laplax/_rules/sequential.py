@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from laplax._core.curve import Anchor, Curve, Slices, first_failure
+from laplax._core.curve import Anchor, Curve, Slices, first_failure, first_failure_in
 from laplax._core.distribution import normalise
 from laplax._core.integrand import Integrand, Peak, Statistic, View, expansion_at
 from laplax._core.marching import tabulate
@@ -15,7 +15,6 @@ from laplax._core.rule import Integral, Rule
 from laplax._core.table import NODES, differentiable_values
 from laplax._pytree import pytree
 from laplax._rules.laplace import Laplace
-from laplax._status import Status
 from laplax._supports import Interval, real
 
 MAX_SIZE = 500
@@ -55,7 +54,7 @@ class Sequential(Rule):
 
         log_factors, statuses = jax.lax.map(log_factor, jnp.arange(mode.size))
         log_value = value + integrand.log_factor(mode) - jnp.sum(log_factors)
-        status = first_failure(peak.status, statuses[jnp.argmax(statuses != Status.OK)])
+        status = first_failure(peak.status, first_failure_in(statuses))
         return Integral(log_value, status, noise=1e-7 * mode.size)
 
 
