@@ -3,16 +3,23 @@
 from laplax._api.convolve import convolve
 from laplax._api.diagnose import diagnose
 from laplax._api.expectation import expectation
+from laplax._api.fit import fit
 from laplax._api.integrate import integrate
 from laplax._api.laplace import laplace
 from laplax._api.marginal import marginal
+from laplax._api.marginalize import MarginalLikelihood, marginalize
 from laplax._api.probability import probability
 from laplax._core.newton import Newton
+from laplax._hessians.banded import Banded
+from laplax._hessians.blocks import Blocks, Diagonal
+from laplax._hessians.bordered import Bordered
 from laplax._hessians.dense import Dense
 from laplax._results.density import Density
 from laplax._results.diagnosis import Diagnosis
 from laplax._results.estimate import Estimate
+from laplax._results.fit import Fit
 from laplax._results.gaussian import Gaussian
+from laplax._results.profile import Profile
 from laplax._rules.corrected import Corrected
 from laplax._rules.gauss_hermite import GaussHermite
 from laplax._rules.importance import Importance
@@ -25,17 +32,24 @@ from laplax._status import LaplaxError, Status
 from laplax._supports import interval, ordered, positive, positive_definite, real, simplex, unit
 
 __all__ = [
+    "Banded",
+    "Blocks",
+    "Bordered",
     "Corrected",
     "Dense",
     "Density",
     "Diagnosis",
+    "Diagonal",
     "Estimate",
+    "Fit",
     "GaussHermite",
     "Gaussian",
     "Importance",
     "Laplace",
     "LaplaxError",
+    "MarginalLikelihood",
     "Newton",
+    "Profile",
     "Quadrature",
     "SecondOrder",
     "Sequential",
@@ -44,10 +58,12 @@ __all__ = [
     "convolve",
     "diagnose",
     "expectation",
+    "fit",
     "integrate",
     "interval",
     "laplace",
     "marginal",
+    "marginalize",
     "ordered",
     "positive",
     "positive_definite",

@@ -1,6 +1,7 @@
 """Why a computation failed, and what to try."""
 
 import enum
+from typing import Any
 
 
 class Status(enum.IntEnum):
@@ -22,6 +23,9 @@ class Status(enum.IntEnum):
     BAD_FUNCTION = 13
     BAD_BOUNDS = 14
     MULTIMODAL = 15
+    WRONG_STRUCTURE = 16
+    BOUNDARY = 17
+    UNIDENTIFIED = 18
 
     def explain(self, function: str = "logp", parameter: str = "a parameter") -> str:
         """The cause and the remedy, in terms of the user's function and parameter."""
@@ -29,6 +33,10 @@ class Status(enum.IntEnum):
 
     def __str__(self) -> str:
         return self.name
+
+
+def is_success(code: Any) -> Any:
+    return (code == Status.OK) | (code == Status.BOUNDARY)
 
 
 _EXPLANATIONS = {
@@ -101,6 +109,21 @@ _EXPLANATIONS = {
     ),
     Status.BAD_BOUNDS: "A bound is NaN, or lower is above upper.",
     Status.MULTIMODAL: "{function} has another mode that holds a share of the mass.",
+    Status.WRONG_STRUCTURE: (
+        "{function} does not have the structure that hessian= declares: {parameter} interacts "
+        "with a coordinate outside it.\n"
+        "Widen the band or the blocks, move shared parameters into the border of Bordered, or "
+        "leave hessian out. If {function} returns one term per block, term i must be block i's."
+    ),
+    Status.BOUNDARY: (
+        "The likelihood is highest at the edge of the range of {parameter}, as for a variance of "
+        "zero or a correlation of one. There is no standard error there: use a profile."
+    ),
+    Status.UNIDENTIFIED: (
+        "The data do not identify {parameter}: the likelihood is level along some line.\n"
+        "Look for a parameter that is unused, covariates that are collinear or far from centred, "
+        "or two variances that add up to one effect. Drop one, or hold it with fixed=."
+    ),
 }
 
 

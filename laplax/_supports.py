@@ -18,6 +18,11 @@ Shape = tuple[int, ...]
 class Support(abc.ABC):
     """A bijection from a flat vector of reals onto the set in which one leaf of x lives."""
 
+    @property
+    def is_real(self) -> bool:
+        """Whether the coordinates are entries of the leaf as they stand."""
+        return False
+
     def size(self, shape: Shape) -> int:
         """How many unconstrained coordinates a leaf has. Raises if the shape does not suit."""
         return math.prod(shape)
@@ -60,6 +65,10 @@ class Interval(Support):
     def __repr__(self) -> str:
         lower, upper = self.bounds
         return f"interval({lower}, {upper})"
+
+    @property
+    def is_real(self) -> bool:
+        return self.lower is None and self.upper is None
 
     @property
     def bounds(self) -> tuple[Any, Any]:
@@ -324,6 +333,10 @@ class Pinned(Support):
         chart, coordinate, interval = support.isolate(entry, shape)
         t = interval.inverse(value)
         return cls(chart, coordinate, t, interval.forward(t)[1])
+
+    @property
+    def is_real(self) -> bool:
+        return self.chart.is_real
 
     def size(self, shape: Shape) -> int:
         return self.chart.size(shape) - 1

@@ -12,7 +12,7 @@ from laplax._core.integrand import Model
 from laplax._core.newton import Newton
 from laplax._core.space import Space
 from laplax._core.user_function import trace_scalar
-from laplax._hessians.base import Structure
+from laplax._hessians.base import Leaf, Structure
 from laplax._hessians.dense import Dense
 from laplax._results.base import as_floats
 from laplax._supports import Support, real
@@ -30,21 +30,41 @@ def build_model(
     name: str = "logp",
 ) -> tuple[Model, Any]:
     """The traced model, and `x0` as a pytree of float arrays."""
+    space, x0 = build_space(x0, support)
+    hessian = lay_out(Dense() if hessian is None else hessian, space)
+    args, example = clean_args(args), space.example()
+    traced_factor = None if factor is None else trace_scalar(factor, "factor", example, args)
+    traced = trace_scalar(logp, name, example, args, block_count(hessian, space))
+    return Model(traced, traced_factor, space, hessian), x0
+
+
+def build_space(x0: Any, support: Any, root: str = "x") -> tuple[Space, Any]:
+    """Where the parameters live, and their start as a pytree of float arrays."""
     # With a list of supports, a list of numbers is a pytree and not one array.
-    by_entry = x0 if isinstance(support, list | tuple) else None
-    x0 = jax.tree.map_with_path(
-        lambda path, leaf: as_floats(leaf, "x0" + jax.tree_util.keystr(path)),
-        x0,
-        is_leaf=lambda node: node is not by_entry and _is_list_of_numbers(node),
+    x0 = clean_parameters(x0, f"{root}0", by_entry=isinstance(support, list | tuple))
+    return _space_of(x0, support, root), x0
+
+
+def clean_parameters(x: Any, name: str, by_entry: bool = False) -> Any:
+    return jax.tree.map_with_path(
+        lambda path, leaf: as_floats(leaf, name + jax.tree_util.keystr(path)),
+        x,
+        is_leaf=lambda node: not (by_entry and node is x) and _is_list_of_numbers(node),
     )
-    space = _build_space(x0, support)
-    hessian = Dense() if hessian is None else hessian
+
+
+def lay_out(hessian: Any, space: Space) -> Structure:
+    """A declared structure, in terms of the flat coordinates."""
     if not isinstance(hessian, Structure):
         raise TypeError(f"hessian must be a structure such as Dense(), not {hessian!r}.")
-    hessian.check(space.size)
-    args, example = _clean_args(args), space.example()
-    traced_factor = None if factor is None else trace_scalar(factor, "factor", example, args)
-    return Model(trace_scalar(logp, name, example, args), traced_factor, space, hessian), x0
+    paths = [path for path, _ in jax.tree.leaves_with_path(space.example())]
+    names = [_name_of(path[0]) if path else None for path in paths]
+    laid = hessian.laid_over(list(map(Leaf, space.leaf_names(), names, space.shapes, space.sizes)))
+    return Dense() if space.size == 1 else laid
+
+
+def block_count(hessian: Structure, space: Space) -> int | None:
+    return hessian.block_size and space.size // hessian.block_size
 
 
 def check_solver(solver: Any) -> Newton:
@@ -63,7 +83,7 @@ def _is_list_of_numbers(node: Any) -> bool:
     )
 
 
-def _clean_args(args: Any) -> tuple[Any, ...]:
+def clean_args(args: Any) -> tuple[Any, ...]:
     """Data become JAX arrays of the working precision. Anything else passes untouched."""
     if not isinstance(args, tuple | list):
         raise TypeError(
@@ -98,12 +118,12 @@ def _fits(leaf: Any, kind: type) -> type:
     return kind
 
 
-def _build_space(x0: Any, support: Any) -> Space:
+def _space_of(x0: Any, support: Any, root: str) -> Space:
     named, tree = jax.tree.flatten_with_path(x0)
-    supports = _supports_of(x0, support, "")
+    supports = _supports_of(x0, support, root, "")
     sizes = []
     for (path, leaf), leaf_support in zip(named, supports, strict=True):
-        name = "x0" + jax.tree_util.keystr(path)
+        name = f"{root}0" + jax.tree_util.keystr(path)
         if leaf.size == 0:
             raise ValueError(f"{name} is empty. Leave it out, or give it at least one entry.")
         try:
@@ -116,49 +136,50 @@ def _build_space(x0: Any, support: Any) -> Space:
             if np.isfinite(start).all() and not leaf_support.contains(start):
                 raise ValueError(
                     f"{name} = {start} is not strictly inside its support, {leaf_support}. "
-                    "x0 is on the natural scale."
+                    f"{root}0 is on the natural scale."
                 )
     if not named:
         raise ValueError(
-            "x0 holds no parameters. It must be a number, an array or a pytree of them."
+            f"{root}0 holds no parameters. It must be a number, an array or a pytree of them."
         )
-    return Space(tree, tuple(leaf.shape for _, leaf in named), tuple(sizes), tuple(supports))
+    return Space(tree, tuple(leaf.shape for _, leaf in named), tuple(sizes), tuple(supports), root)
 
 
-def _supports_of(x0: Any, support: Any, path: str) -> list[Support]:
+def _supports_of(x0: Any, support: Any, root: str, path: str) -> list[Support]:
     """One support for each leaf, from a pytree prefix in which dicts may leave names out."""
     if support is None or isinstance(support, Support):
         return [support or real] * len(jax.tree.leaves(x0))
     tree: Any
+    given_as, start = ("theta_support" if root == "theta" else "support") + path, f"{root}0{path}"
     children, tree = jax.tree.flatten_with_path(x0, is_leaf=lambda node: node is not x0)
     keys = [key for path, _ in children for key in path]
     if isinstance(support, Mapping) and (names := child_names(x0)):
         unknown = [name for name in support if name not in names]
         if unknown:
-            raise ValueError(f"support{path} names {unknown[0]!r}, but x0{path} has only {names}.")
+            raise ValueError(f"{given_as} names {unknown[0]!r}, but {start} has only {names}.")
         given = [support.get(name) for name in names]
     else:
         given, support_tree = jax.tree.flatten(support, is_leaf=lambda node: node is not support)
         sequences = isinstance(x0, tuple | list) and isinstance(support, tuple | list)
         if not keys or not (tree == support_tree or (sequences and len(given) == len(keys))):
             raise TypeError(
-                f"support{path} must be a support such as laplax.positive, or mirror the "
-                f"structure of x0{path}, but it is {support!r}. To give the entries of an array "
-                "different supports, make x0 a dict or a tuple."
+                f"{given_as} must be a support such as laplax.positive, or mirror the "
+                f"structure of {start}, but it is {support!r}. To give the entries of an array "
+                f"different supports, make {root}0 a dict or a tuple."
             )
     return [
         leaf_support
         for key, (_, child), child_support in zip(keys, children, given, strict=True)
-        for leaf_support in _supports_of(child, child_support, f"{path}{key}")
+        for leaf_support in _supports_of(child, child_support, root, f"{path}{key}")
     ]
 
 
 def child_names(x0: Any) -> list[Any]:
     """The keys of a dict, or the fields of a named tuple or dataclass, in the order of leaves."""
     children = jax.tree.leaves_with_path(x0, is_leaf=lambda node: node is not x0)
-    keys = [key for path, _ in children for key in path]
-    return [
-        key.key if isinstance(key, jax.tree_util.DictKey) else key.name
-        for key in keys
-        if isinstance(key, jax.tree_util.DictKey | jax.tree_util.GetAttrKey)
-    ]
+    names = [_name_of(key) for path, _ in children for key in path]
+    return [name for name in names if name is not None]
+
+
+def _name_of(key: Any) -> Any:
+    return getattr(key, "name", key.key if isinstance(key, jax.tree_util.DictKey) else None)

@@ -79,7 +79,7 @@ def convolve(
         _build_summand(*parts, args, hessian)
         for parts in zip(summands, names, starts, supports, strict=True)
     )
-    rule = choose_rule(rule, 1, has_factor=False)
+    rule = choose_rule(rule, Dense(), 1, has_factor=False)
     function_name = "the convolution" if more else "logf(y) + logg(z - y)"
     request = Request(bool(normalize), "z", function_name, throw is not False)
     at = clean_points(at, normalize)

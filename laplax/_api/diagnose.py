@@ -10,19 +10,20 @@ from jax.tree_util import Partial
 
 from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
 from laplax._api.failure import describe_search, raise_on_failure
-from laplax._batching import select
+from laplax._batching import map_in_chunks, select
 from laplax._core.integrand import Model, Peak
 from laplax._core.modes import hunt
 from laplax._core.newton import Newton, check_smooth
 from laplax._core.precision import epsilon
+from laplax._core.rule import Integral
 from laplax._hessians.base import Structure
 from laplax._results.diagnosis import Diagnosis, Findings, Profiles
 from laplax._rules.default import LARGEST_SAMPLED, best_cheap_rule
-from laplax._rules.frame import Frame
+from laplax._rules.frame import LARGEST_FRAMED, has_frame
 from laplax._rules.importance import Importance, check_key
 from laplax._rules.laplace import Laplace
 from laplax._rules.lookout import with_lookout
-from laplax._rules.nodes import log_parts
+from laplax._rules.probed import mean_shift
 from laplax._status import Status
 
 _REACH = 2.0  # in sd, of the probes of each parameter's shape
@@ -72,13 +73,14 @@ def _diagnose(model: Model, x0: Any, key: Array, solver: Newton) -> Diagnosis:
     peak = check_smooth(model, solver.solve(model, start))
     assert peak.factor is not None
     found = peak.status == Status.OK
-    frame = Frame.of(peak.z, peak.factor)
-    axes = jnp.where(found, frame.axes, jnp.eye(size))
-    modes = hunt(model, peak, axes, start, start_key, solver)
+    modes = hunt(model, peak, start, start_key, solver)
 
-    sampled = Importance(8192 if size <= LARGEST_SAMPLED else 1024, draw_key).integrate(model, peak)
+    sampled = Integral(jnp.zeros(()), peak.status, error=jnp.nan, pareto_k=jnp.nan)
+    if has_frame(model.hessian, size):
+        draws = 8192 if size <= LARGEST_SAMPLED else 1024
+        sampled = Importance(draws, draw_key).integrate(model, peak)
     # The draws above stand in for the default's last resort.
-    best = best_cheap_rule(size).truncated(2).integrate(model, peak)
+    best = best_cheap_rule(model.hessian, size, False).truncated(2).integrate(model, peak)
     if size <= LARGEST_SAMPLED:
         best = select(best.status == Status.DIVERGENT, best, best.or_better(sampled))
     best = with_lookout(best, model, peak, peak.z)
@@ -89,7 +91,7 @@ def _diagnose(model: Model, x0: Any, key: Array, solver: Newton) -> Diagnosis:
         unbounded=modes.higher,
         swamped=epsilon() * jnp.abs(peak.value) > 0.05,
         sampling_error=sampled.error,
-        profiles=_profiles(model, peak, frame),
+        profiles=_profiles(model, peak),
     )
     return Diagnosis.of(
         model.space,
@@ -106,18 +108,32 @@ def _describe(peak: Peak, model: Model) -> str:
     return describe_search(Status(int(peak.status)), peak, model)
 
 
-def _profiles(model: Model, peak: Peak, frame: Frame) -> Profiles:
-    """Each coordinate moved both ways, with the others following as the Gaussian has them do."""
-    moves, z = _REACH * frame.lines, peak.z
-    # Whether the density is defined at the negative of each entry, and above 1.
-    elsewhere = [z + jnp.diag(value - z) for value in (-jnp.abs(z), 1 + jnp.abs(z))]
-    points = jnp.concatenate([z + moves, z - moves, *elsewhere])
-    after, before, negative, large = log_parts(model, points)[0].reshape(4, -1) - peak.value
+def _profiles(model: Model, peak: Peak) -> Profiles:
+    """Each coordinate moved both ways, with the others following as the Gaussian has them do.
+
+    In a large structured model, that is done for those whose mean is furthest from their mode.
+    """
+    z, factor, chosen = peak.z, peak.factor, jnp.arange(peak.z.size)
+    assert factor is not None
+    variances = factor.variances()
+    if not has_frame(model.hessian, z.size):
+        chosen = jnp.argsort(-(mean_shift(model, z, factor)[0] ** 2) / variances)[:LARGEST_FRAMED]
+
+    def heights(index: Array) -> Array:
+        axis = jax.nn.one_hot(index, z.size, dtype=z.dtype)
+        move = _REACH * factor.solve(axis) / jnp.sqrt(variances[index])
+        # Whether the density is defined at the negative of the entry, and above 1.
+        elsewhere = [z + axis * (value - z) for value in (-jnp.abs(z), 1 + jnp.abs(z))]
+        return jax.vmap(model.__call__)(jnp.stack([z + move, z - move, *elsewhere])) - peak.value
+
+    found = map_in_chunks(heights, 4 * max(z.size, model.footprint), chosen)
+    after, before, negative, large = jnp.zeros((z.size, 4)).at[chosen].set(found).T
+    skewness = jnp.clip(3 * (after - before) / _REACH**3, -9, 9)
     curvatures = model.structure.diagonal(model.structure.evaluate(model, z)[2])
     return Profiles(
-        skewness=jnp.clip(3 * (after - before) / _REACH**3, -9, 9),
+        skewness=jnp.full(z.size, jnp.nan).at[chosen].set(skewness[chosen]),
         walled=~jnp.isfinite(after + before),
         only_positive=~jnp.isfinite(negative) & (z > 0),
         only_small=~jnp.isfinite(large) & (z < 1),
-        inflation=curvatures * frame.sds**2,
+        inflation=curvatures * variances,
     )

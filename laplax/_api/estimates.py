@@ -42,18 +42,26 @@ class Problem(abc.ABC):
         """What `error` is the error of."""
         return outcome.value
 
+    def describe(self, status: Status, peak: Peak) -> str:
+        return describe_search(status, peak, self.model)
+
 
 def estimate(problem: Problem, rule: Rule, throw: bool | None) -> Estimate:
+    return solve_problem(problem, rule, throw)[0]
+
+
+def solve_problem(problem: Problem, rule: Rule, throw: bool | None) -> tuple[Estimate, Peak]:
     working = rule if rule.assesses_itself or rule.fallback is None else rule.fallback
     outcome = _solve(problem, working)
-    raise_on_failure(
-        outcome.status, throw, lambda status: describe_search(status, outcome.peak, problem.model)
-    )
+    raise_on_failure(outcome.status, throw, lambda status: problem.describe(status, outcome.peak))
     if working.assesses_itself:
         error = Partial(known, outcome.error)
     else:
         error = Partial(_distance_from_default, problem, problem.assessed(outcome))
-    return Estimate(outcome.value, outcome.log_value, rule, outcome.pareto_k, outcome.status, error)
+    found = Estimate(
+        outcome.value, outcome.log_value, rule, outcome.pareto_k, outcome.status, error
+    )
+    return found, outcome.peak
 
 
 def known(value: Any) -> Any:
@@ -78,7 +86,9 @@ def _solve(problem: Problem, rule: Rule) -> Outcome:
 
 def _distance_from_default(problem: Problem, own: Any) -> Any:
     problem, own = jax.lax.stop_gradient((problem, own))
-    outcome = _solve(problem, best_cheap_rule(problem.model.space.size))
+    model = problem.model
+    reference = best_cheap_rule(model.hessian, model.space.size, model.has_factor)
+    outcome = _solve(problem, reference)
 
     def distance(own: Array, other: Array, error: Array) -> Array:
         gap = jnp.where(own == other, 0, jnp.abs(own - other))

@@ -1,5 +1,6 @@
 """`laplax.expectation`."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -13,17 +14,23 @@ from laplax._batching import map_in_chunks
 from laplax._core.curve import first_failure, first_failure_in
 from laplax._core.derivatives import nan_unless
 from laplax._core.integrand import Integrand, Model, Peak, Statistic, View
+from laplax._core.misfit import breaks_structure
 from laplax._core.newton import Newton
 from laplax._core.precision import epsilon
 from laplax._core.program import Program
 from laplax._core.rule import Integral, Means, Rule
 from laplax._core.user_function import trace_user, unflatten
+from laplax._core.vectors import scattered
 from laplax._hessians.base import Structure
+from laplax._hessians.dense import Dense
 from laplax._pytree import pytree, static
 from laplax._results.estimate import Estimate
+from laplax._rules.by_block import BlockGaussHermite
 from laplax._rules.default import choose_rule
 from laplax._rules.lookout import with_lookout
 from laplax._status import Status
+
+_LARGEST_DENSE = 1000
 
 
 def expectation(
@@ -69,7 +76,14 @@ def expectation(
     leaves = jax.tree.leaves(output)
     if not sum(leaf.size for leaf in leaves) or any(map(jnp.iscomplexobj, leaves)):
         raise TypeError(f"g must return real numbers, but it returned {output}.")
-    rule = choose_rule(rule, model.space.size, has_factor=False)
+    size = model.space.size
+    rule = choose_rule(rule, model.hessian, size, has_factor=False)
+    if (
+        not rule.assesses_itself
+        and size <= _LARGEST_DENSE
+        and not isinstance(rule, BlockGaussHermite)
+    ):
+        model = dataclasses.replace(model, hessian=Dense())  # g may tie what logp does not
     return estimate(_Mean(model, x0, function, bool(positive), check_solver(solver)), rule, throw)
 
 
@@ -129,6 +143,8 @@ def _by_derivative(rule: Rule, model: Model, peak: Peak, statistic: Statistic) -
 
     tilt = jnp.zeros(jax.eval_shape(statistic, peak.z).shape)
     mean, status = jax.grad(log_integral, has_aux=True)(tilt)
+    tilted = jax.lax.stop_gradient(_Tilted(model, statistic, scattered(tilt.size)))
+    status = jnp.where(breaks_structure(tilted, peak.z), Status.WRONG_STRUCTURE, status)
     return _with_mean(Integral(jnp.zeros(()), first_failure(peak.status, status)), mean)
 
 

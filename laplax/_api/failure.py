@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 
 from laplax._core.integrand import Integrand, Model, Peak
+from laplax._core.misfit import misfit
 from laplax._core.newton import damped_factor
 from laplax._core.precision import by_precision
 from laplax._results.base import concrete
-from laplax._status import LaplaxError, Status
+from laplax._status import LaplaxError, Status, is_success
 
 
 def raise_on_failure(code: Any, throw: bool | None, describe: Callable[[Status], str]) -> None:
@@ -23,7 +24,7 @@ def raise_on_failure(code: Any, throw: bool | None, describe: Callable[[Status],
         raise ValueError(
             "throw=True cannot raise under jit or vmap. Leave it out, and check result.ok."
         )
-    if known is not None and known != Status.OK:
+    if known is not None and not is_success(known):
         status = Status(int(known))
         raise LaplaxError(describe(status) + _precision_hint(status), status)
 
@@ -32,7 +33,8 @@ def describe_search(status: Status, peak: Peak, model: Model) -> str:
     """The cause and remedy, with where the search ended."""
     peak, model = jax.lax.stop_gradient((peak, model))
     if status == Status.NON_FINITE_START:
-        return f"{status.explain()}\nThe value there is {float(peak.value):.6g}."
+        explanation = status.explain().replace("x0", f"{model.space.root}0")
+        return f"{explanation}\nThe value there is {float(peak.value):.6g}."
     if status != peak.status:
         return status.explain()
     space = model.space
@@ -46,6 +48,8 @@ def name_suspects(
     """The parameters to blame for a search that stopped at z."""
     if z.size < 2:
         return name(0)
+    if status == Status.WRONG_STRUCTURE:
+        return name(int(np.argmax(np.nan_to_num(jax.jit(misfit)(integrand, z)))))
     flat, step, gain = map(np.nan_to_num, _evidence(integrand, z))
     if status == Status.NOT_POSITIVE_DEFINITE:
         weights = flat
@@ -53,7 +57,13 @@ def name_suspects(
         weights = step if step.any() else np.abs(z)  # the slope may have underflowed
     else:
         weights = gain
-    names = list(dict.fromkeys(name(int(i)) for i in np.flatnonzero(weights >= weights.max() / 5)))
+    return list_names(np.flatnonzero(weights >= weights.max() / 5), name)
+
+
+def list_names(coordinates: np.ndarray, name: Callable[[int], str]) -> str:
+    if len(coordinates) > 1000:
+        return f"{name(int(coordinates[0]))} and {len(coordinates) - 1:,} others"
+    names = list(dict.fromkeys(name(int(i)) for i in coordinates))
     return " and ".join(names) if len(names) <= 4 else f"{names[0]} and {len(names) - 1} others"
 
 
@@ -72,7 +82,12 @@ def _evidence(integrand: Integrand, z: Array) -> tuple[Array, Array, Array]:
 
 def _precision_hint(status: Status) -> str:
     prone = (Status.NO_CONVERGENCE, Status.NOT_POSITIVE_DEFINITE, Status.NOT_SMOOTH)
-    if by_precision(0, 1) and status in (*prone, Status.DIVERGENT, Status.UNRESOLVED):
+    if by_precision(0, 1) and status in (
+        *prone,
+        Status.DIVERGENT,
+        Status.UNRESOLVED,
+        Status.UNIDENTIFIED,
+    ):
         return (
             "\nThis ran in float32, whose rounding can also cause it. "
             'Turn on float64 with jax.config.update("jax_enable_x64", True).'

@@ -67,7 +67,7 @@ def integrate(
             "lower and upper need an x0 of one number. For a box, use support=interval(a, b), "
             "and for the mass of one entry between bounds, probability(..., of=...)."
         )
-    rule = choose_rule(rule, model.space.size, factor is not None)
+    rule = choose_rule(rule, model.hessian, model.space.size, factor is not None)
     return estimate(_Integral(model, x0, bounds, check_solver(solver)), rule, throw)
 
 

@@ -13,7 +13,7 @@ from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
 from laplax._api.densities import Blame, Request, build_density, clean_points, describe_node
 from laplax._api.estimates import is_eager
 from laplax._api.failure import describe_search, name_suspects, raise_on_failure
-from laplax._api.selection import condition, select_parts
+from laplax._api.selection import condition, entry_behind, select_parts
 from laplax._core.curve import Curve, first_failure
 from laplax._core.integrand import Model, Peak, Statistic
 from laplax._core.marginal import EntrySlices, Region
@@ -23,6 +23,8 @@ from laplax._core.space import Part
 from laplax._core.surface import survey
 from laplax._core.user_function import trace_scalar
 from laplax._hessians.base import Structure
+from laplax._hessians.dense import MAX_SIZE, Dense
+from laplax._hessians.rearranged import without
 from laplax._results.base import concrete
 from laplax._results.density import Density
 from laplax._rules.default import choose_rule
@@ -100,7 +102,12 @@ def marginal_of_model(
 ) -> Density:
     at = clean_points(at, normalize)
     target, name, kept = _target_of(of, model, x0, at, normalize)
-    rule = choose_rule(rule, model.space.size - kept, model.has_factor, many=True)
+    if isinstance(target, _Parts):
+        rest = without(model.hessian, model.space.size, model.space.isolate(target)[1])
+    else:  # a level surface ties all the coordinates that the function uses
+        rest = _dense_for_function(model)
+        model = dataclasses.replace(model, hessian=rest)
+    rule = choose_rule(rule, rest, model.space.size - kept, model.has_factor, many=True)
     request = Request(bool(normalize), name, "logp", throw is not False)
     if rule.fallback is None or rule.assesses_itself or not is_eager((model, x0, target)):
         density, blame, start = _marginal(model, x0, target, at, rule, solver, request)
@@ -115,6 +122,16 @@ def marginal_of_model(
     return density
 
 
+def _dense_for_function(model: Model) -> Dense:
+    if model.space.size > MAX_SIZE:
+        raise ValueError(
+            f"A function in of= needs a dense Hessian, which is limited to {MAX_SIZE:,} "
+            f"coordinates, and x0 has {model.space.size:,}. A function that only picks an entry "
+            "has no limit. Otherwise use expectation, or make the quantity a parameter."
+        )
+    return Dense()
+
+
 @jax.tree_util.register_static
 class _Parts(tuple[Part, ...]):
     pass
@@ -127,7 +144,9 @@ def _target_of(of: Any, model: Model, x0: Any, at: Any, normalize: bool) -> tupl
         if not space.size:
             raise ValueError("given holds all of x fixed, so of has no density.")
         name = getattr(of, "__name__", "<lambda>").replace("<lambda>", "of")
-        return trace_scalar(of, "of", space.example(), ()), f"{name}(x)", 1
+        function = trace_scalar(of, "of", space.example(), ())
+        entry = None if model.hessian.is_dense else entry_behind(function, space)
+        return function if entry is None else _Parts([entry]), f"{name}(x)", 1
     parts = select_parts(of, x0, space, "of")
     kept, keys = space.isolate(parts)[2], of if isinstance(of, tuple | list) else (of,)
     named = all(isinstance(key, str) for key in keys)

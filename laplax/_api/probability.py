@@ -81,7 +81,9 @@ def probability(
                 "Pass a function that picks one, such as lambda x: x['beta'][0]."
             )
     if model.space.is_one_number and not callable(of):
-        return estimate(_Share(model, x0, bounds, solver), choose_rule(rule, 1, False), throw)
+        return estimate(
+            _Share(model, x0, bounds, solver), choose_rule(rule, model.hessian, 1, False), throw
+        )
     if of is None:
         raise ValueError(
             "x0 has more than one entry, so say which the bounds are for: "
@@ -134,5 +136,5 @@ def _settle(value: Array, code: Array, ends: Array, bounds: Any) -> tuple[Array,
 
 
 def _error(curve: Curve, table: Table, bounds: tuple[Array, Array], value: Array) -> Array:
-    inputs = curve, table, best_cheap_rule(curve.size), jnp.stack(bounds), value
+    inputs = curve, table, best_cheap_rule(*curve.kind), jnp.stack(bounds), value
     return error_of_mass(*jax.lax.stop_gradient(inputs))

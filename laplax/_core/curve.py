@@ -12,6 +12,7 @@ from laplax._batching import map_in_chunks, when_needed
 from laplax._core.integrand import Integrand, Peak
 from laplax._core.newton import Newton
 from laplax._core.rule import Integral, Rule
+from laplax._hessians.base import Structure
 from laplax._pytree import pytree
 from laplax._status import Status
 
@@ -81,6 +82,11 @@ class Curve:
     @property
     def _example(self) -> Integrand:
         return self.slices.integrand(self.centre)
+
+    @property
+    def kind(self) -> tuple[Structure, int, bool]:
+        """What the choice of a rule depends on."""
+        return self._example.structure, self.size, self._example.has_factor
 
     @property
     def footprint(self) -> int:

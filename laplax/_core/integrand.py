@@ -10,9 +10,10 @@ from jax import Array
 
 from laplax._core.derivatives import implicit_root, with_derivatives
 from laplax._core.program import Program
-from laplax._core.space import Space
+from laplax._core.space import Part, Space
 from laplax._core.user_function import flatten
 from laplax._hessians.base import Factor, Structure
+from laplax._hessians.rearranged import without
 from laplax._pytree import pytree
 from laplax._status import Status
 
@@ -48,6 +49,10 @@ class Integrand(abc.ABC):
         """The log density and the log factor together."""
         return self(z), self.log_factor(z)
 
+    def block_terms(self, z: Array) -> Array | None:
+        """The log density as one term for each block, if it is known in that form."""
+        return None
+
     @property
     def noise(self) -> float:
         """How far the log density may stray from a smooth function, beyond rounding."""
@@ -82,7 +87,17 @@ class Model(Integrand):
 
     def __call__(self, z: Array) -> Array:
         x, log_jacobian = self.space.constrain(z)
-        return self.logp(x) + log_jacobian
+        return jnp.sum(self.logp(x)) + log_jacobian
+
+    def block_terms(self, z: Array) -> Array | None:
+        x = self.space.constrain(z)[0]
+        by_block = jax.eval_shape(self.logp, x).ndim == 1
+        return self.logp(x) if by_block and self.space.is_plain else None
+
+    def pin(self, parts: tuple[Part, ...], values: Any) -> "Model":
+        """The model of what is left when some parts are held at natural values."""
+        hessian = without(self.hessian, self.space.size, self.space.isolate(parts)[1])
+        return dataclasses.replace(self, space=self.space.pin(parts, values), hessian=hessian)
 
     def log_factor(self, z: Array) -> Array:
         if self.factor is None:
@@ -185,17 +200,24 @@ class Expansion(NamedTuple):
 def expand(integrand: Integrand, mode: Array) -> Expansion:
     """The expansion at a known mode, with derivatives that follow the mode as it moves."""
 
-    def at(integrand: Integrand, z: Array) -> Expansion:
-        value, _, matrix = integrand.structure.evaluate(integrand, z)
-        return Expansion(z, value, integrand.structure.factorise(matrix))
+    return expansion_about(integrand, follow_mode(integrand, mode))
+
+
+def expansion_about(integrand: Integrand, z: Array) -> Expansion:
+    value, _, matrix = integrand.structure.evaluate(integrand, z)
+    return Expansion(z, value, integrand.structure.factorise(matrix))
+
+
+def follow_mode(integrand: Integrand, mode: Array) -> Array:
+    """A known mode, with its derivatives in the integrand's data."""
 
     def correction(integrand: Integrand, z: Array, change: Array) -> Array:
-        return at(integrand, z).factor.solve(change)
+        return expansion_about(integrand, z).factor.solve(change)
 
     def gradient(integrand: Integrand, z: Array) -> Array:
         return jax.grad(integrand.__call__)(z)
 
-    return at(integrand, implicit_root(mode, gradient, correction, integrand))
+    return implicit_root(mode, gradient, correction, integrand)
 
 
 def expansion_at(integrand: Integrand, peak: Peak) -> Expansion:

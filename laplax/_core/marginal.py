@@ -70,7 +70,7 @@ class EntrySlices(Slices):
 
     def integrand(self, point: Array) -> Model:
         values = [point] if self._is_scalar else Region(self.kept).split(point)
-        return dataclasses.replace(self.model, space=self.model.space.pin(self.parts, values))
+        return self.model.pin(self.parts, values)
 
     def anchor(self, start: Array, joint: Peak) -> Anchor:
         """From the Gaussian at the joint mode. A marginal can exist without one, as in a funnel."""

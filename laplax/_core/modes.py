@@ -29,16 +29,16 @@ def start_count(size: int) -> int:
     return 256 if size <= 3 else 96 if size <= 30 else 32 if size <= 200 else 8
 
 
-def hunt(
-    integrand: Integrand, peak: Peak, axes: Array, start: Array, key: Array, solver: Newton
-) -> Modes:
-    """`axes` are those of the Gaussian at the peak."""
+def hunt(integrand: Integrand, peak: Peak, start: Array, key: Array, solver: Newton) -> Modes:
+    assert peak.factor is not None
+    factor, has_gaussian = peak.factor, peak.status == Status.OK
     size, count = peak.z.size, start_count(peak.z.size) // 8
     noise = jax.random.normal(key, (4 * count - 1, size))
     noise /= jnp.sqrt(jnp.mean(noise**2, 1, keepdims=True))
     # In units of the mode's own width, and in those that the user chose.
     furthest = 12 if integrand.may_stall else 1000
-    in_sd = np.geomspace(2, furthest, 3 * count)[:, None] * noise[: 3 * count] @ axes
+    draws = jnp.where(has_gaussian, jax.vmap(factor.colour)(noise[: 3 * count]), noise[: 3 * count])
+    in_sd = np.geomspace(2, furthest, 3 * count)[:, None] * draws
     in_units = (
         np.geomspace(0.3, furthest / 10, count - 1)[:, None]
         * noise[3 * count :]
@@ -55,7 +55,8 @@ def hunt(
     found = jax.tree.map(
         lambda own, rest: jnp.concatenate([own[None], rest]), peak._replace(factor=None), others
     )
-    sound, scaled = found.status == Status.OK, found.z / jnp.linalg.norm(axes, axis=0)
+    sds = jnp.where(has_gaussian, jnp.sqrt(factor.variances()), 1)
+    sound, scaled = found.status == Status.OK, found.z / sds
     same = jnp.max(jnp.abs(scaled[:, None] - scaled), -1) < _SAME
     new = sound & ~jnp.any(jnp.tril(same, -1) & sound, 1)
     log_masses = jnp.where(new, found.value - found.log_det / 2, -jnp.inf)

@@ -17,6 +17,7 @@ from jax import Array
 from laplax._batching import repeat, select
 from laplax._core.integrand import Integrand, Peak
 from laplax._core.lbfgs import approach
+from laplax._core.misfit import breaks_structure
 from laplax._core.precision import by_precision, epsilon
 from laplax._core.vectors import oblique
 from laplax._hessians.base import Factor, Structure
@@ -25,7 +26,7 @@ from laplax._status import Status
 _RUNNING = -1
 _ROUGH_TOLERANCE = 0.1  # in sd
 _LBFGS_FROM_SIZE = 33
-_REUSE_FROM_SIZE = 12  # from here a Hessian costs enough gradients to be worth reusing
+_REUSE_FROM_COST = 12  # from here a Hessian costs enough gradients to be worth reusing
 _RUNAWAY_STEPS = 5  # steps that do not shrink, before a failure is blamed on a runaway
 _PATIENCE = 12  # steps with no slope left, in which the curvature must settle
 _SIDESTEPS = 10  # tries at a node whose start is outside the domain
@@ -42,7 +43,7 @@ class Newton:
         tolerance: The distance from the mode, in standard deviations, at which to stop.
             By default it follows the precision.
         lbfgs_steps: The most gradient-only steps to take from `x0` before the first Hessian.
-            By default 100 for more than 32 coordinates, and otherwise none.
+            By default 100 for a dense Hessian of over 32 coordinates, and otherwise none.
     """
 
     max_steps: int = 200
@@ -70,7 +71,7 @@ class Newton:
         integrand, start = jax.lax.stop_gradient((integrand, start))
         steps = self.lbfgs_steps
         if steps is None:
-            steps = 100 if start.size >= _LBFGS_FROM_SIZE else 0
+            steps = 100 if integrand.structure.is_dense and start.size >= _LBFGS_FROM_SIZE else 0
         if steps:
             start = approach(integrand, start, steps)
         tolerance = self.tolerance or by_precision(1e-9, 1e-4)
@@ -95,8 +96,9 @@ class Newton:
         factor = integrand.structure.factorise(matrix)
         step = factor.solve(gradient)
         decrement = jnp.sum(gradient * step)
-        near = _is_definite(factor) & (decrement < 1) & jnp.isfinite(value + factor.log_det)
+        near = is_definite(factor) & (decrement < 1) & jnp.isfinite(value + factor.log_det)
         hit = near & (decrement < (self.node_tolerance(z.size) / 10) ** 2)
+        hit &= ~breaks_structure(integrand, z)
         status = jnp.where(hit, Status.OK, Status.NO_CONVERGENCE).astype(jnp.int32)
         return Peak(jnp.where(near, z + step, z), value, factor.log_det, status)
 
@@ -145,7 +147,7 @@ class _State(NamedTuple):
         return self.point.z + self.length * self.point.step
 
 
-def _is_definite(factor: Factor) -> Array:
+def is_definite(factor: Factor) -> Array:
     # Below this share, a pivot is rounding error and could as well be zero.
     return jnp.all(factor.pivots > 256 * epsilon())
 
@@ -178,7 +180,7 @@ def damped_factor(
     if z.size == 1:
         return damped(0), curved
     next_damping, factor = jax.lax.while_loop(
-        lambda state: ~_is_definite(state[1]) & (state[0] < 1e30),
+        lambda state: ~is_definite(state[1]) & (state[0] < 1e30),
         increase,
         (jnp.zeros(()), structure.blank_factor(z.size)),
     )
@@ -238,7 +240,7 @@ def _move(state: _State, new: _Point, slope: Array, tolerance: float) -> _State:
 
     # A slope also fades on a flat top, or as the mode runs off. Then the curvature fades too.
     drift = new.factor.log_det - old.factor.log_det
-    settled = ~state.fresh & (jnp.abs(drift) < 0.01)
+    settled = ~state.fresh & (jnp.abs(drift) < 0.01 + 16 * epsilon() * jnp.abs(new.factor.log_det))
     level = new.decrement < _noise_floor()
     stagnant = level & (new.decrement > old.decrement / 4)
     # The log determinant must be closer still: near a pole it is far more sensitive than the mode.
@@ -322,7 +324,7 @@ def _first_state(integrand: Integrand, start: Array, fallback: Array) -> _State:
 def _search(
     integrand: Integrand, first: _State, tolerance: float, steps: int, is_node: bool = False
 ) -> Peak:
-    reuse = is_node and first.point.z.size >= _REUSE_FROM_SIZE
+    reuse = is_node and integrand.structure.cost(first.point.z.size) >= _REUSE_FROM_COST
     sidesteps = _SIDESTEPS if is_node else 0
 
     def advance(integrand: Integrand, state: _State) -> _State:
@@ -352,4 +354,6 @@ def _search(
     cause = jnp.where(end.length < 1e-4, Status.NOT_SMOOTH, Status.NO_CONVERGENCE)
     status = jnp.where(end.status == _RUNNING, _failure(end, cause), end.status)
     z = jnp.where(status == Status.OK, point.z + point.step, point.z)  # the last step is free
+    wrong = breaks_structure(integrand, z, grossly=status != Status.OK)
+    status = jnp.where(wrong, Status.WRONG_STRUCTURE, status)
     return Peak(z, point.value, point.factor.log_det, status.astype(jnp.int32), point.factor)

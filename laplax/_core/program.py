@@ -36,9 +36,10 @@ class _Step(NamedTuple):
     run: Callable[..., Sequence[Any]]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    equation: JaxprEqn | None = None  # None if the step was rewritten to suit the layout
 
 
-class _Listing:
+class Listing:
     """A traced program as a flat list of equations over numbered slots."""
 
     def __init__(self, closed: ClosedJaxpr) -> None:
@@ -103,22 +104,33 @@ class _Listing:
 class Code(fingerprint.Hashed):
     """A listing, split into the steps that depend on the arguments and those that do not."""
 
-    def __init__(self, listing: _Listing, output_tree: Any) -> None:
+    def __init__(self, listing: Listing, output_tree: Any) -> None:
         super().__init__((listing.key(), output_tree))
-        self._listing, self._output_tree = listing, output_tree
+        self.listing, self._output_tree, self.arguments = listing, output_tree, listing.inputs
+
+    def _steps(self) -> list[_Step]:
+        return [
+            _Step(runner(e), inputs, outputs, e) for e, inputs, outputs in self.listing.equations
+        ]
+
+    def data(self, arrays: list[Array], numbers: list[Array]) -> dict[int, Any]:
+        """What the program closes over, by slot."""
+        values = dict(zip(self.listing.arrays, arrays, strict=True))
+        for slots, packed in zip(self.listing.numbers.values(), numbers, strict=True):
+            values |= {slot: packed[i] for i, slot in enumerate(slots)}
+        return self.listing.literals | values
 
     @functools.cached_property
     def _stages(self) -> tuple[list[_Step], list[_Step], list[int]]:
-        listing = self._listing
-        varying = set(listing.inputs)
+        varying = set(self.arguments)
         once: list[_Step] = []
         each_call: list[_Step] = []
-        for equation, inputs, outputs in listing.equations:
-            step = _Step(_runner(equation), inputs, outputs)
-            if varying.isdisjoint(inputs) and not equation.effects:
+        for step in self._steps():
+            _, inputs, outputs, equation = step
+            if varying.isdisjoint(inputs) and not (equation and equation.effects):
                 once.append(step)
                 continue
-            if _is_matrix_times_vector(equation) and inputs[0] not in varying:
+            if equation and _is_matrix_times_vector(equation) and inputs[0] not in varying:
                 # With the matrix transposed, a batch of linear predictors needs no shuffling.
                 transposed = -1 - outputs[0]
                 once.append(_Step(lambda matrix: [matrix.T], inputs[:1], (transposed,)))
@@ -126,19 +138,16 @@ class Code(fingerprint.Hashed):
                 step = _Step(run, (inputs[1], transposed), outputs)
             varying.update(outputs)
             each_call.append(step)
-        used = {slot for step in each_call for slot in step.inputs}.union(listing.outputs)
-        return once, each_call, sorted(used - varying - set(listing.literals))
+        used = {slot for step in each_call for slot in step.inputs}.union(self.listing.outputs)
+        return once, each_call, sorted(used - varying - set(self.listing.literals))
 
     def prepare(self, arrays: list[Array], numbers: list[Array]) -> list[Array]:
-        listing, (once, _, handed_on) = self._listing, self._stages
-        values = listing.literals | dict(zip(listing.arrays, arrays, strict=True))
-        for slots, packed in zip(listing.numbers.values(), numbers, strict=True):
-            values |= {slot: packed[i] for i, slot in enumerate(slots)}
-        return _run(once, values, handed_on)
+        once, _, handed_on = self._stages
+        return _run(once, self.data(arrays, numbers), handed_on)
 
     def run(self, prepared: list[Array], arguments: list[Array]) -> Any:
-        listing, (_, each_call, handed_on) = self._listing, self._stages
-        slots, inputs = [*handed_on, *listing.inputs], [*prepared, *arguments]
+        listing, (_, each_call, handed_on) = self.listing, self._stages
+        slots, inputs = [*handed_on, *self.arguments], [*prepared, *arguments]
         values = listing.literals | dict(zip(slots, inputs, strict=True))
         return self._output_tree.unflatten(_run(each_call, values, listing.outputs))
 
@@ -147,7 +156,7 @@ class Code(fingerprint.Hashed):
         varying = {slot for step in self._stages[1] for slot in step.outputs}
         return [
             inner
-            for equation, _, outputs in self._listing.equations
+            for equation, _, outputs in self.listing.equations
             if not varying.isdisjoint(outputs)
             for inner in fingerprint.nested_equations(equation)
         ]
@@ -159,14 +168,39 @@ class Code(fingerprint.Hashed):
         return max([1, *(math.prod(getattr(aval, "shape", ())) for aval in avals)])
 
     @functools.cached_property
+    def primitives(self) -> set[str]:
+        """Those that the arguments pass through."""
+        return {equation.primitive.name for equation in self._all_equations}
+
+    @property
+    def uses_arguments(self) -> bool:
+        return set(self.listing.outputs).isdisjoint([*self._stages[2], *self.listing.literals])
+
+    @property
     def reverse_only(self) -> bool:
         """Whether some part has a reverse-mode rule and no forward one, as ODE solvers do."""
-        return any(e.primitive.name == "custom_vjp_call" for e in self._all_equations)
+        return "custom_vjp_call" in self.primitives
 
-    @functools.cached_property
+    @property
     def may_stall(self) -> bool:
         """Whether it loops until it converges, as an ODE solver does: at absurd x, for ever."""
-        return any(e.primitive.name == "while" for e in self._all_equations)
+        return "while" in self.primitives
+
+
+class _Held(Code):
+    """Prepared code whose last few arguments have become data too."""
+
+    def __init__(self, whole: Code, count: int) -> None:
+        fingerprint.Hashed.__init__(self, (whole, count))
+        self.listing, self._output_tree, self._whole = whole.listing, whole._output_tree, whole
+        self.arguments = whole.arguments[: len(whole.arguments) - count]
+
+    def _steps(self) -> list[_Step]:
+        return self._whole._stages[1]
+
+    def data(self, arrays: list[Array], numbers: list[Array]) -> dict[int, Any]:
+        slots = [*self._whole._stages[2], *self._whole.arguments[len(self.arguments) :]]
+        return self.listing.literals | dict(zip(slots, arrays, strict=True))
 
 
 def _run(steps: list[_Step], values: dict[int, Any], wanted: Sequence[int]) -> list[Array]:
@@ -176,7 +210,7 @@ def _run(steps: list[_Step], values: dict[int, Any], wanted: Sequence[int]) -> l
     return [values[slot] for slot in wanted]
 
 
-def _runner(equation: JaxprEqn) -> Callable[..., Sequence[Any]]:
+def runner(equation: JaxprEqn) -> Callable[..., Sequence[Any]]:
     """The equation as a function, or a faster one with the same values."""
     key = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}.get(equation.primitive.name)
     function = equation.params[key] if key else None
@@ -216,6 +250,12 @@ class Program:
         arrays = self.code.prepare(self.arrays, self.numbers)
         return dataclasses.replace(self, arrays=arrays, numbers=None)
 
+    def holding(self, last: Any) -> "Program":
+        """The prepared function of its other arguments, with the last held at a value."""
+        leaves = jax.tree.leaves(last)
+        code = _canonical(_Held(self.code, len(leaves)))
+        return Program(code, [*self.prepared().arrays, *leaves], []).prepared()
+
     def __call__(self, *arguments: Any) -> Any:
         return self.code.run(self.prepared().arrays, jax.tree.leaves(arguments))
 
@@ -224,7 +264,7 @@ def trace(function: Callable[..., Any], *examples: Any) -> tuple[Program, Any]:
     """Trace a function of arguments like `examples`. Also returns the shape of its output."""
     # JAX caches traces by the function's identity, so it gets a new function each time.
     closed, output = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*examples)
-    listing = _Listing(closed)
+    listing = Listing(closed)
     arrays, numbers = listing.take_data()
     return Program(_canonical(Code(listing, jax.tree.structure(output))), arrays, numbers), output
 

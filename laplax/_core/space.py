@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from laplax._pytree import pytree, static
-from laplax._supports import Fixed, Interval, Pinned, Shape, Support
+from laplax._supports import Fixed, Pinned, Shape, Support
 
 
 class Part(NamedTuple):
@@ -30,6 +30,7 @@ class Space:
     shapes: tuple[Shape, ...] = static()
     sizes: tuple[int, ...] = static()
     supports: tuple[Support, ...]
+    root: str = static(default="x")  # what messages call the whole
 
     @property
     def size(self) -> int:
@@ -38,6 +39,11 @@ class Space:
     @property
     def is_one_number(self) -> bool:
         return [math.prod(shape) for shape in self.shapes] == [1]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the coordinates are the entries of x as they stand."""
+        return all(support.is_real for support in self.supports)
 
     @property
     def _starts(self) -> list[int]:
@@ -109,10 +115,10 @@ class Space:
         leaf, within = self._locate(coordinate)
         return self.supports[leaf].coordinate_range(within, self.shapes[leaf]).limits()
 
-    def leaf_names(self, root: str = "x") -> list[str]:
+    def leaf_names(self) -> list[str]:
         """Each leaf as the user would write it."""
         paths = jax.tree.leaves_with_path(self.tree.unflatten(range(len(self.shapes))))
-        return [root + jax.tree_util.keystr(path) for path, _ in paths]
+        return [self.root + jax.tree_util.keystr(path) for path, _ in paths]
 
     def describe(self, z: Array) -> str:
         """A point, on the natural scale and in the user's terms."""
@@ -122,8 +128,7 @@ class Space:
 
     def is_unbounded(self, coordinate: int) -> bool:
         """Whether a coordinate is an entry of x as it stands."""
-        support = self.supports[self._locate(coordinate)[0]]
-        return isinstance(support, Interval) and not jax.tree.leaves(support)
+        return self.supports[self._locate(coordinate)[0]].is_real
 
     def name(self, part: Part) -> str:
         leaf, entry = part
@@ -133,6 +138,6 @@ class Space:
     def coordinate_name(self, coordinate: int) -> str:
         """The entry behind a coordinate, or its whole leaf if the support mixes entries."""
         if not self.size:
-            return "x"
+            return self.root
         leaf, within = self._locate(coordinate)
         return self.name(Part(leaf, self.supports[leaf].entry_of(within, self.shapes[leaf])))

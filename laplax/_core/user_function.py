@@ -1,7 +1,7 @@
 """Tracing a user's function, with errors in the user's terms."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +12,23 @@ from laplax._core.program import Program, trace
 from laplax._status import NotScalarError, Status
 
 
+class Pair(NamedTuple):
+    u: Any
+    theta: Any
+
+
 def trace_user(
     function: Callable[..., Any], name: str, example: Any, args: tuple[Any, ...] = ()
 ) -> tuple[Program, Any]:
-    """`function(x, *args)` as a program of x alone, and the shape of its output."""
+    """`function(x, *args)` as a program of x alone, and the shape of its output.
+
+    An `example` that is a `Pair` stands for two arguments.
+    """
     if not callable(function):
         raise TypeError(f"{name} must be a function, but it is {function!r}.")
     try:
-        return trace(lambda x: function(x, *args), example)
+        examples = example if isinstance(example, Pair) else (example,)
+        return trace(lambda *x: function(*x, *args), *examples)
     except jax.errors.TracerBoolConversionError as error:
         raise TypeError(
             f"{name} uses a Python `if`, `and`, `min` or `max` on an array. "
@@ -33,15 +42,20 @@ def trace_user(
 
 
 def trace_scalar(
-    function: Callable[..., Any], name: str, example: Any, args: tuple[Any, ...]
+    function: Callable[..., Any],
+    name: str,
+    example: Any,
+    args: tuple[Any, ...],
+    terms: int | None = None,
 ) -> Program:
-    """A program that returns one real number, in the working precision."""
+    """A program that returns one real number in the working precision, or so many terms of one."""
 
     def checked(x: Any, *args: Any) -> Any:
         value = function(x, *args)
-        if not (isinstance(value, int | float) or getattr(value, "shape", None) == ()):
-            shape = getattr(value, "shape", None)
+        shape = () if isinstance(value, int | float) else getattr(value, "shape", None)
+        if shape not in ((), (terms,)):
             got = f"an array of shape {shape}" if shape else f"a {type(value).__name__}"
+            got += f", and not one term for each of its {terms:,} blocks" if terms else ""
             raise NotScalarError(Status.NOT_SCALAR.explain(name, got), Status.NOT_SCALAR)
         if jnp.iscomplexobj(value):
             raise TypeError(f"{name} must return a real number, but it returned a complex one.")

@@ -20,3 +20,14 @@ def without_entry(vector: Array, position: Array) -> Array:
 def oblique(size: int) -> np.ndarray:
     """A fixed direction with no symmetry, such as to leave a saddle by."""
     return np.cos(1.0 + 2.4 * np.arange(size))
+
+
+def scattered(size: int, seed: Any = 0) -> Array:
+    """Fixed numbers in (-1, 1) with no pattern. They put no large constant in a program."""
+    bits = (
+        jnp.arange(size, dtype=jnp.uint32)
+        + jnp.asarray(1 + seed).astype(jnp.uint32) * jnp.uint32(0x27D4EB2F)
+    ) * jnp.uint32(0x9E3779B1)
+    for shift, multiplier in ((15, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits = (bits ^ (bits >> shift)) * jnp.uint32(multiplier)
+    return ((bits >> 9).astype(jnp.int32) + 0.5) / 2.0**22 - 1

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import map_in_chunks
-from laplax._hessians.base import Factor, Objective, Structure
+from laplax._hessians.base import Factor, Leaf, Structure, size_of
+from laplax._hessians.products import Objective, products
 from laplax._pytree import pytree
 
 MAX_SIZE = 10_000  # 0.8 GB a copy in float64, and a solve holds about six
 _LARGEST_UNROLLED = 3
 _LARGEST_BY_ELIMINATION = 16  # up to here a loop over the whole batch beats LAPACK on each member
 
-_product = functools.partial(jnp.matmul, precision="highest")
+product = functools.partial(jnp.matmul, precision="highest")
 
 
 @pytree
@@ -30,42 +30,44 @@ class DenseFactor(Factor):
 
     def colour(self, noise: Array) -> Array:
         if noise.size > _LARGEST_BY_ELIMINATION:
-            return _product(noise, self.inverse_root)
+            return product(noise, self.inverse_root)
         return jnp.sum(self.inverse_root * noise[:, None], axis=0)  # fuses, unlike a product
 
     def whiten(self, offset: Array) -> Array:
         return jax.scipy.linalg.solve_triangular(self.inverse_root, offset, trans=1, lower=True)
+
+    def variances(self) -> Array:
+        return jnp.sum(self.inverse_root**2, 0)
 
 
 @pytree
 class Dense(Structure):
     """Any coordinate may interact with any other. Serves up to 10,000 of them."""
 
-    def check(self, size: int) -> None:
+    def laid_over(self, leaves: list[Leaf]) -> "Dense":
+        size = size_of(leaves)
         if size > MAX_SIZE:
             raise ValueError(
                 f"x0 has {size:,} coordinates, and a dense Hessian is limited to {MAX_SIZE:,}: "
-                f"this one would take {8e-9 * size**2:,.1f} GB a copy. Split the model into "
-                "independent parts and vmap over them, or integrate some parameters by hand."
+                f"this one would take {8e-9 * size**2:,.1f} GB a copy. Declare a structure with "
+                "hessian=, or split the model into independent parts and vmap over them."
             )
+        return self
 
-    def footprint(self, size: int, per_gradient: int) -> int:
-        return max(1, size) * max(2 * size, per_gradient)
+    @property
+    def is_dense(self) -> bool:
+        return True
+
+    def cost(self, size: int) -> int:
+        return size
 
     def evaluate(self, objective: Objective, z: Array) -> tuple[Array, Array, Array]:
-        def gradient_and_value(z: Array) -> tuple[Array, Array]:
-            return jax.value_and_grad(objective)(z)[::-1]
-
-        if objective.reverse_only:
-            gradient, pull_back, value = jax.vjp(gradient_and_value, z, has_aux=True)
-            product = lambda direction: pull_back(direction)[0]  # noqa: E731
-        elif z.size == 1:
+        if z.size == 1 and not objective.reverse_only:
             return _in_one_dimension(objective, z)
-        else:
-            gradient, product, value = jax.linearize(gradient_and_value, z, has_aux=True)
-        # A wider budget than for lanes: the columns share one pass over the data.
-        columns = map_in_chunks(product, 1 + objective.footprint // 16, _identity(z.size))
-        return value, gradient, -columns
+        return products(objective, z, _identity(z.size))
+
+    def multiply(self, matrix: Array, vector: Array) -> Array:
+        return product(matrix, vector)
 
     def diagonal(self, matrix: Array) -> Array:
         return _diagonal(matrix)
@@ -116,11 +118,15 @@ def _factorise_jvp(
 ) -> tuple[DenseFactor, DenseFactor]:
     factor = _factorise(*primals)
     root, size = factor.inverse_root, factor.pivots.size
-    whitened = _product(_product(root, tangents[0]), root.T)
+    whitened = product(product(root, tangents[0]), root.T)
     lower_half = jnp.tri(size) - jnp.eye(size) / 2
+    if size <= _LARGEST_UNROLLED:  # a large batch of tiny products is slow
+        inverse = sum(row[:, None] * row for row in root)
+    else:
+        inverse = product(root.T, root)
     return factor, DenseFactor(
-        -_product(whitened * lower_half, root),
-        jnp.sum(_product(root.T, root) * tangents[0]),
+        -product(whitened * lower_half, root),
+        jnp.sum(inverse * tangents[0]),
         jnp.zeros_like(factor.pivots),
     )
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._status import Status
+from laplax._status import Status, is_success
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -51,7 +51,7 @@ class Result:
     @property
     def ok(self) -> Array:
         """Whether the computation succeeded. If not, the values are NaN."""
-        return self.code == Status.OK
+        return is_success(self.code)
 
     @property
     def status(self) -> Status | Array:

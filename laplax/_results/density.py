@@ -90,7 +90,7 @@ class Density(Result):
         cancels whatever part is the same at every point. Computed when asked for.
         """
         whole = self._whole
-        own = whole.integrals * self._error(best_cheap_rule(whole.curve.size))
+        own = whole.integrals * self._error(best_cheap_rule(*whole.curve.kind))
         return nan_unless(whole.ok, sum((source.error for source in whole.sources), own))
 
     def _error(self, reference: Rule) -> Array:

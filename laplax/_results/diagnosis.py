@@ -159,11 +159,12 @@ class Diagnosis(Result):
             (findings.diverges, Status.DIVERGENT.explain()),
         ]
         many = ", which says little in so many dimensions" * (self._space.size > LARGEST_SAMPLED)
+        weights = [(self._has_heavy_weights, f"Pareto k: {self.pareto_k:.2f}{many}.")]
         return [
             *(fault for fault in faults if fault[0]),
             (self._has_other_modes, self._about_modes()),
             (self._is_far_off, self._about_correction()),
-            (self._has_heavy_weights, f"Pareto k: {self.pareto_k:.2f}{many}."),
+            *([] if np.isnan(self.pareto_k) else weights),
             *((False, note) for note in self._notes()),
         ]
 

@@ -44,3 +44,19 @@ class Estimate(Result):
             shown["log_value"] = self.log_value
         shown |= {"error": self.error, "rule": self.rule}
         return shown | ({"pareto_k": self.pareto_k} if self.pareto_k == self.pareto_k else {})
+
+
+@pytree
+class Solution(Estimate):
+    """The integral over the latents at one θ. `log_value` is the marginal log likelihood."""
+
+    _mode: Callable[[], Any]
+
+    @property
+    @per_member
+    def mode(self) -> Any:
+        """The latents at their mode, shaped like `u0`. Pass it back as `u0` to start warm."""
+        return self._mode()
+
+    def _shown(self) -> dict[str, Any]:
+        return {"log_value": self.log_value, "mode": self.mode, "rule": self.rule}

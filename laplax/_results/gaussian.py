@@ -10,8 +10,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from laplax._core.delta import natural_variances
 from laplax._core.space import Space
+from laplax._core.user_function import flatten
 from laplax._hessians.base import Factor
+from laplax._hessians.dense import MAX_SIZE
 from laplax._pytree import pytree
 from laplax._results.base import Result, as_floats, per_member, per_member_with_key
 from laplax._supports import Interval, real
@@ -38,24 +41,25 @@ class Gaussian(Result):
         """Shaped like `x0`. With a support, the image of the unconstrained mode."""
         return self._space.constrain(self._centre)[0]
 
-    def _responses(self) -> Any:
-        """How x moves with each independent standard normal, to first order."""
-        _, response = jax.linearize(lambda z: self._space.constrain(z)[0], self._centre)
-        return jax.vmap(lambda e: response(self._factor.colour(e)))(jnp.eye(self._centre.size))
-
     @property
     @per_member
     @jax.jit
     def sd(self) -> Any:
         """Standard deviations, shaped like `x0`. With a support, by the delta method."""
-        return jax.tree.map(lambda moves: jnp.linalg.norm(moves, axis=0), self._responses())
+        return jax.tree.map(jnp.sqrt, natural_variances(self._space, self._centre, self._factor))
 
     @property
     @per_member
     @jax.jit
     def cov(self) -> Array:
         """The covariance matrix of the entries of x, in `ravel_pytree` order."""
-        moves = jax.vmap(lambda x: ravel_pytree(x)[0])(self._responses())
+        if self._centre.size > MAX_SIZE:
+            raise ValueError(
+                f"cov is limited to {MAX_SIZE:,} coordinates, and x has {self._centre.size:,}. "
+                "Use sd or sample."
+            )
+        _, response = jax.linearize(lambda z: flatten(self._space.constrain(z)[0]), self._centre)
+        moves = jax.vmap(lambda e: response(self._factor.colour(e)))(jnp.eye(self._centre.size))
         return jnp.matmul(moves.T, moves, precision="highest")
 
     @property

@@ -41,3 +41,14 @@ def plot_contours(
     ax.set_xlabel(first if second else f"{name}[0]", parse_math=False)
     ax.set_ylabel(second or f"{name}[1]", parse_math=False)
     return ax
+
+
+def plot_profile(profile: Any, ax: Axes | None, style: dict[str, Any]) -> Axes:
+    """With a line at the height that bounds the 95% interval."""
+    ax = pyplot.gca() if ax is None else ax
+    values, log_likelihoods = map(np.asarray, profile.curve())
+    ax.plot(values, log_likelihoods, **style)
+    ax.axhline(np.nanmax(log_likelihoods) - 1.920729, color="grey", linestyle=":", linewidth=1)
+    ax.set_xlabel(profile.name, parse_math=False)
+    ax.set_ylabel("profile log likelihood")
+    return ax

@@ -19,6 +19,10 @@ from laplax._rules.frame import Frame
 _STEP = 0.2  # in sd
 
 
+def second_order_term(shift_squared: Array, quartic: Array, cubic: Array) -> Array:
+    return quartic / 8 + shift_squared / 2 + cubic / 12
+
+
 class Framed(NamedTuple):
     """A log density in the coordinates of a frame, where its Hessian at zero is the identity."""
 
@@ -56,7 +60,7 @@ class Framed(NamedTuple):
     def log_integral(self, value: Array, shift: Array, quartic: Array, cubic: Array) -> Array:
         """To second order, given the value at the mode, f_iijj and f_ijk f_ijk."""
         gaussian = value + self.frame.log_volume + shift.size * math.log(2 * math.pi) / 2
-        return gaussian + quartic / 8 + shift @ shift / 2 + cubic / 12 + self._of_factor(shift)
+        return gaussian + second_order_term(shift @ shift, quartic, cubic) + self._of_factor(shift)
 
     def _of_factor(self, shift: Array) -> Array:
         """The log of the factor's mean."""

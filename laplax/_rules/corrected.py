@@ -57,15 +57,14 @@ class Corrected(Rule):
         frame, value = frame_at(integrand, peak)
         framed, size = Framed(integrand, frame), peak.z.size
         shift, probes = framed.shift(), _probes(self.pairs, size)
-        # Strong skew calls for shorter probes, or they would measure a wall and not the mode.
-        reach = jax.lax.rsqrt(1 + 4 * shift @ shift / size)
+        reach = reach_for(shift @ shift, size)
 
-        def probe(direction: Array) -> _Probe:
+        def probe(direction: Array) -> Probe:
             after, before = jax.vmap(framed.hessian)(reach * jnp.stack([direction, -direction]))
             odd = (after - before) / (2 * reach)
             even = ((after + before) / 2 - jnp.eye(size)) / reach**2
             twice = jnp.matmul(odd, odd, precision="highest")
-            return _Probe(
+            return Probe(
                 -2 * jnp.trace(even),
                 jnp.trace(twice),
                 jnp.sum(even**2),
@@ -75,21 +74,15 @@ class Corrected(Rule):
 
         footprint = 2 * integrand.structure.footprint(size, integrand.footprint)
         each = map_in_chunks(probe, footprint, jnp.asarray(probes))
-        mean = jax.tree.map(jnp.mean, each)
-        log_value = framed.log_integral(value, shift, mean.quartic, mean.cubic)
-        each, mean = jax.lax.stop_gradient((each, mean))
-
+        log_value = framed.log_integral(value, shift, each.quartic.mean(), each.cubic.mean())
         # Probes that span every axis leave no sampling error.
         unseen = max(0, 1 - len(probes) / size) / max(1, len(probes) - 1)
-        sampling = jnp.sqrt(jnp.var(each.quartic / 8 + each.cubic / 12) * unseen)
-        error = sampling + mean.even_squared / 4 + mean.odd_fourth / 30 + mean.with_shift / 8
-        status = jnp.where(jnp.isfinite(error), peak.status_given(log_value), Status.NOT_GAUSSIAN)
-        status = jnp.where(peak.status == Status.OK, status, peak.status).astype(jnp.int32)
+        integral, mean = assessed(log_value, each, unseen, peak)
         means = None if statistic is None else _means(statistic, frame, shift, mean)
-        return Integral(log_value, status, error=error, means=means), frame
+        return integral._replace(means=means), frame
 
 
-class _Probe(NamedTuple):
+class Probe(NamedTuple):
     """Estimates of the second-order term's parts, and of the size of the third-order term's."""
 
     quartic: Array
@@ -97,6 +90,28 @@ class _Probe(NamedTuple):
     even_squared: Array
     odd_fourth: Array
     with_shift: Array
+
+
+def reach_for(shift_squared: Array, size: int) -> Array:
+    """Strong skew calls for shorter probes, or they would measure a wall and not the mode."""
+    return jax.lax.rsqrt(1 + 4 * shift_squared / size)
+
+
+def assessed(log_value: Array, each: Probe, unseen: float, peak: Peak) -> tuple[Integral, Probe]:
+    """With its error, and the mean probe. `unseen` is the share of their variance in that mean."""
+    each = jax.lax.stop_gradient(each)
+    mean = jax.tree.map(jnp.mean, each)
+    sampling = jnp.sqrt(jnp.var(each.quartic / 8 + each.cubic / 12) * unseen)
+    error = sampling + mean.even_squared / 4 + mean.odd_fourth / 30 + mean.with_shift / 8
+    status = jnp.where(jnp.isfinite(error), peak.status_given(log_value), Status.NOT_GAUSSIAN)
+    status = jnp.where(peak.status == Status.OK, status, peak.status).astype(jnp.int32)
+    return Integral(log_value, status, error=error), mean
+
+
+def spread_errors(probe: Probe, shift_squared: Array, size: int) -> tuple[Array, Array]:
+    """A typical coordinate's skewness, and the relative error of its variance."""
+    skew = jnp.sqrt((probe.cubic + 4 * shift_squared) / size)
+    return skew, jnp.sqrt(probe.even_squared / size) + skew**2 / 2
 
 
 def _orthonormal(rows: int, columns: int, seed: int) -> np.ndarray:
@@ -111,7 +126,7 @@ def _probes(count: int, size: int) -> np.ndarray:
     return hadamard * np.random.default_rng(0).choice([-1, 1], size)
 
 
-def _means(statistic: Statistic, frame: Frame, shift: Array, probe: _Probe) -> Means:
+def _means(statistic: Statistic, frame: Frame, shift: Array, probe: Probe) -> Means:
     """Over the Gaussian moved to the mean, by blocks of points that are exact for a quadratic."""
     size = shift.size
     pairs = int(np.clip(size, _LEAST_PAIRS, _MOST_PAIRS))
@@ -128,8 +143,7 @@ def _means(statistic: Statistic, frame: Frame, shift: Array, probe: _Probe) -> M
     linear = jnp.einsum("bpi,bpk->bik", basis, odd, precision="highest")
     bent = (odd - jnp.einsum("bpi,bik->bpk", basis, linear, precision="highest")) * (pairs > size)
     odd_sd, even_sd, bent_sd = (jnp.sqrt(jnp.mean(part**2, (0, 1))) for part in (odd, even, bent))
-    skew = jnp.sqrt((probe.cubic + 4 * shift @ shift) / size)
-    variance_error = jnp.sqrt(probe.even_squared / size) + skew**2 / 2
+    skew, variance_error = spread_errors(probe, shift @ shift, size)
     error = jnp.std(bias, 0) / np.sqrt(_BLOCKS - 1) + skew * bent_sd / 8
     error += variance_error * (odd_sd * skew / 4 + even_sd / 2)
     return Means(mean, error, jnp.hypot(odd_sd, even_sd))

@@ -7,7 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from laplax._core.integrand import Integrand, Peak, expansion_at
-from laplax._hessians.base import Factor
+from laplax._hessians.base import Factor, Structure
+
+LARGEST_FRAMED = 200
+
+
+def has_frame(structure: Structure, size: int) -> bool:
+    """Whether the defaults may form a frame, which is a dense matrix whatever the Hessian is."""
+    return structure.is_dense or size <= LARGEST_FRAMED
 
 
 class Frame(NamedTuple):

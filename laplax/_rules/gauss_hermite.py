@@ -27,7 +27,8 @@ class GaussHermite(Rule):
     """A grid of `n` Gauss-Hermite nodes along each axis of the Gaussian at the mode.
 
     `GaussHermite(1)` is `Laplace()`. It converges fast on a smooth density with light tails, and
-    slowly on a heavy tail or a curved ridge. The grid has at most ten million nodes.
+    slowly on a heavy tail or a curved ridge. The grid has at most ten million nodes. With
+    `Diagonal()` or `Blocks()`, each block gets a grid of its own.
     """
 
     n: int = static()
@@ -43,7 +44,7 @@ class GaussHermite(Rule):
         return self.n >= _LEAST_ASSESSED
 
     def check(self, size: int) -> None:
-        if self.lanes(size) > MAX_NODES:
+        if size * math.log(self.n) > math.log(MAX_NODES + 0.5):
             most = int((MAX_NODES + 0.5) ** (1 / size))
             fewer = f"GaussHermite({most}), " if most > 2 else ""
             raise ValueError(
@@ -72,17 +73,17 @@ class GaussHermite(Rule):
             return found
 
         shares, values = jax.lax.stop_gradient((shares, terms.values))
-        found = found._replace(error=_error(self.n, size, 0, 1.5, shares))
+        found = found._replace(error=grid_error(self.n, size, 0, 1.5, shares))
         if statistic is not None:
             mean, sd = terms.moments()
             standard = (values - jax.lax.stop_gradient(mean)) / jnp.where(sd > 0, sd, 1)
-            error = functools.partial(_error, self.n, size, 2, 1.0)
+            error = functools.partial(grid_error, self.n, size, 2, 1.0)
             errors = sd * jax.vmap(error, 1)(shares[:, None] * standard)
             found = found._replace(means=Means(mean, errors, sd))
         return with_roughness(found, integrand, frame)
 
 
-def _error(n: int, size: int, degree: int, power: float, terms: Array) -> Array:
+def grid_error(n: int, size: int, degree: int, power: float, terms: Array) -> Array:
     """Of a sum of terms, from what a Gaussian times a polynomial of low degree leaves of them.
 
     Along each axis, that is the mass beyond the outer nodes, and a wave too fast for the spacing.

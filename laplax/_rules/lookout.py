@@ -11,7 +11,7 @@ from laplax._batching import chunked, when_needed
 from laplax._core.integrand import Integrand, Peak
 from laplax._core.rule import Integral
 from laplax._core.vectors import oblique
-from laplax._rules.frame import Frame
+from laplax._rules.frame import has_frame
 from laplax._rules.nodes import log_parts
 from laplax._status import Status
 
@@ -21,15 +21,15 @@ _FIRST = 20
 
 def look_out(integrand: Integrand, peak: Peak, start: Array) -> tuple[Array, Array]:
     """Whether the integral diverges, and the rough log mass too far out for a rule."""
-    if integrand.may_stall:
+    if integrand.may_stall or not has_frame(integrand.structure, peak.z.size):
         return jnp.array(False), jnp.array(-jnp.inf)
     footprint = 2 * integrand.structure.footprint(peak.z.size, integrand.footprint)
     return chunked(_look, footprint)(*jax.lax.stop_gradient((integrand, peak, start)))
 
 
 def with_lookout(integral: Integral, integrand: Integrand, peak: Peak, start: Array) -> Integral:
-    """In one dimension, `Quadrature` looks for itself."""
-    if peak.z.size < 2:
+    """In one dimension, or on blocks of one, `Quadrature` looks for itself."""
+    if peak.z.size < 2 or (peak.z.size > 3 and integrand.structure.block_size == 1):
         return integral
     diverges, log_unseen = look_out(integrand, peak, start)
     status = jnp.where(diverges, jnp.int32(Status.DIVERGENT), integral.status)
@@ -39,7 +39,7 @@ def with_lookout(integral: Integral, integrand: Integrand, peak: Peak, start: Ar
 
 def _look(integrand: Integrand, peak: Peak, start: Array) -> tuple[Array, Array]:
     assert peak.factor is not None
-    size, sds = peak.z.size, Frame.of(peak.z, peak.factor).sds
+    size, sds = peak.z.size, jnp.sqrt(peak.factor.variances())
     # The oblique ray tells a tail that is heavy all round from one that is so only along the axes.
     slant = oblique(size) * np.sqrt(2 / size)
     rays = sds * jnp.vstack([jnp.eye(size), -jnp.eye(size), slant, -slant])

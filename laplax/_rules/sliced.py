@@ -16,6 +16,7 @@ from laplax._core.newton import Newton
 from laplax._core.precision import epsilon
 from laplax._core.rule import Integral, Means, Rule
 from laplax._core.vectors import with_entry, without_entry
+from laplax._hessians.dense import Dense
 from laplax._pytree import pytree
 from laplax._rules.bending import Framed
 from laplax._rules.frame import Frame, frame_at
@@ -55,7 +56,7 @@ class Sliced(Rule):
         axis = _most_bending(fixed, frame)
         line = frame.lines[axis]
         mode, drift = (without_entry(v, axis) for v in (peak.z, line / line[axis]))
-        footprint = fixed.structure.footprint(mode.size, fixed.footprint)
+        footprint = Dense().footprint(mode.size, fixed.footprint)
 
         def solve(centre: Array, scale: Array) -> _Round:
             offsets, log_spacings = _grid(30 if fixed.may_stall else 2.5)
@@ -152,6 +153,10 @@ class _Slice(View):
     @property
     def footprint(self) -> int:
         return self.inner.footprint
+
+    @property
+    def structure(self) -> Dense:
+        return Dense()
 
 
 def _most_bending(integrand: Integrand, frame: Frame) -> Array:

@@ -1,0 +1,127 @@
+"""The steps of a fit between two exact Hessians: Optax's L-BFGS, with backtracking."""
+
+import sys
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from laplax._batching import select
+from laplax._core.likelihood import Likelihood, Point
+from laplax._core.precision import by_precision, epsilon
+from laplax._status import Status
+
+_MEMORY = 10
+_MOST_RETREATS = 30
+_PROBES = 8
+
+
+def tolerance() -> float:
+    """The squared distance from the maximum, in standard errors, at which to stop."""
+    return by_precision(1e-8, 1e-4)
+
+
+class Plan(NamedTuple):
+    root: Array  # of a covariance. L-BFGS works in the coordinates that it whitens.
+    step: Array  # the first to try, in those coordinates
+    most_steps: Array
+    is_leap: Array  # the slope promises nothing, so only a clear gain counts
+    is_probe: Array  # evenly along the step, to see whether anything changes
+
+
+class Ascent(NamedTuple):
+    point: Point
+    evaluations: Array
+    steps: Array
+    failure: Array  # of the inner solve, at the last trial that had one
+    change: Array  # the largest in the value that a trial saw
+
+
+class _State(NamedTuple):
+    ascent: Ascent
+    position: Array
+    step: Array
+    length: Array
+    radius: Array
+    memory: Any
+    retreats: Array
+    finished: Array
+
+
+def ascend(
+    likelihood: Likelihood, start: Point, plan: Plan, units: Array, spent: Array, progress: bool
+) -> Ascent:
+    """Up from a point. No step is at first longer than `units` plus the parameter's own size."""
+    import optax  # slow to import, and most functions never need it
+
+    lbfgs = optax.scale_by_lbfgs(min(_MEMORY, 2 + start.t.size))
+
+    def loss_gradient(point: Point) -> Array:
+        return -jnp.matmul(point.gradient, plan.root, precision="highest")
+
+    def move(step: Array) -> Array:
+        return jnp.matmul(plan.root, step, precision="highest")
+
+    def reach(point: Point, step: Array) -> Array:
+        return jnp.max(jnp.abs(move(step)) / (units + jnp.abs(point.t)), initial=0)
+
+    def advance(state: _State) -> _State:
+        old, step, length = state.ascent.point, state.step, state.length
+        # A finished member of a batch stays put, where it asks no work of the inner solver.
+        new = likelihood.evaluate(old.t + jnp.where(state.finished, 0, length * move(step)), old.z)
+        sound, gain = new.status == Status.OK, new.value - old.value
+        promised, slope = (-length * loss_gradient(point) @ step for point in (old, new))
+        noise = by_precision(1e-5, 1e-4) + 16 * epsilon() * jnp.abs(new.value)
+        # Where rounding hides the gain, the slopes at both ends still show it.
+        seen = jnp.where(jnp.abs(gain) > noise, gain, (promised + slope) / 2)
+        accepted = sound & jnp.where(plan.is_leap, gain > 10 * noise, seen > 1e-3 * promised)
+        is_first = old.value == -jnp.inf
+        ascent = Ascent(
+            select(accepted | is_first, new, old),
+            state.ascent.evaluations + 1,
+            state.ascent.steps + accepted,
+            jnp.where(sound, state.ascent.failure, new.status),
+            jnp.maximum(state.ascent.change, jnp.where(sound, jnp.abs(gain) / noise, jnp.inf)),
+        )
+        if progress:
+            jax.debug.callback(
+                _report, ascent.evaluations, new.value, new.status, accepted | is_first
+            )
+
+        position = state.position + length * step
+        direction, memory = lbfgs.update(loss_gradient(new), state.memory, position)
+        radius = jnp.where(length * reach(old, step) > 0.99 * state.radius, 2 * state.radius, 1)
+        # A step that left much of its slope was too timid, as on an exponential wall.
+        timid = (slope > promised / 4) & (promised > 10)
+        bold = jnp.minimum(
+            jnp.where(timid, 2 * jnp.maximum(length, 1), 1), radius / reach(new, direction)
+        )
+        ahead = loss_gradient(new) @ direction
+        done = ~(ahead > tolerance() / 10) | (ascent.steps >= plan.most_steps) | plan.is_leap
+        moved = _State(ascent, position, -direction, bold, radius, memory, 0 * state.retreats, done)
+
+        parabola = jnp.clip(promised / (2 * (promised - seen)), 0.1, 0.5)
+        shorter = length * jnp.where(sound & ~plan.is_leap, jnp.nan_to_num(parabola, nan=0.25), 0.3)
+        retreats = state.retreats + 1
+        most = jnp.where(plan.is_leap, _PROBES, jnp.where(ascent.steps > 0, 3, _MOST_RETREATS))
+        done = (retreats >= most) | (~plan.is_leap & (promised < tolerance() / 100)) | is_first
+        length = jnp.where(plan.is_probe, length - 1 / _PROBES, shorter)
+        stayed = state._replace(ascent=ascent, length=length, retreats=retreats, finished=done)
+        return select(accepted & ~is_first, moved, stayed)
+
+    origin, none = jnp.zeros_like(start.t), jnp.int32(0)
+    memory = lbfgs.update(loss_gradient(start), lbfgs.init(origin), origin)[1]
+    length = jnp.where(plan.is_probe, 1, jnp.minimum(1, 1 / reach(start, plan.step)))
+    ascent = Ascent(start, spent, none, none, jnp.zeros(()))
+    first = _State(
+        ascent, origin, plan.step, length, jnp.ones(()), memory, none, plan.most_steps < 1
+    )
+    return jax.lax.while_loop(lambda state: ~state.finished, advance, first).ascent
+
+
+def _report(evaluation: Any, value: Any, status: Any, accepted: Any) -> None:
+    outcome = f"log likelihood {float(value):.6f}" if status == Status.OK else Status(int(status))
+    print(
+        f"{int(evaluation):4d}  {outcome}{'' if accepted else ', stepping back'}", file=sys.stderr
+    )

@@ -1,0 +1,44 @@
+"""The delta method: variances of functions of a Gaussian whose precision is factorised."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from laplax._batching import map_in_chunks
+from laplax._core.space import Space
+from laplax._hessians.base import Factor
+from laplax._supports import Interval
+
+
+def variances_of(
+    function: Callable[[Array], Array], z: Array, factor: Factor, footprint: int
+) -> Array:
+    """Of each entry of a vector function, at the cost of one solve each."""
+    values, pull_back = jax.vjp(function, z)
+
+    def variance(index: Array) -> Array:
+        (gradient,) = pull_back(jax.nn.one_hot(index, values.size, dtype=values.dtype))
+        return jnp.sum(gradient * factor.solve(gradient))
+
+    return map_in_chunks(variance, max(footprint, z.size, values.size), jnp.arange(values.size))
+
+
+def natural_variances(space: Space, z: Array, factor: Factor) -> Any:
+    """Of the entries of x. Only a support that ties its entries together needs any solve."""
+
+    def leaves(z: Array) -> list[Array]:
+        return jax.tree.leaves(space.constrain(z)[0])
+
+    slopes = jax.jvp(leaves, (z,), (jnp.ones_like(z),))[1]
+    own = jnp.split(factor.variances(), np.cumsum(space.sizes)[:-1])
+
+    def of_leaf(i: int) -> Array:
+        if isinstance(space.supports[i], Interval):
+            return slopes[i] ** 2 * own[i].reshape(space.shapes[i])
+        return variances_of(lambda z: leaves(z)[i].ravel(), z, factor, 1).reshape(space.shapes[i])
+
+    return space.tree.unflatten(map(of_leaf, range(len(slopes))))

@@ -1,0 +1,194 @@
+"""The result of `fit`."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from laplax._core.delta import natural_variances, variances_of
+from laplax._core.derivatives import nan_unless
+from laplax._core.integrand import Statistic
+from laplax._core.optimum import Optimum
+from laplax._core.program import Program
+from laplax._core.rule import Rule
+from laplax._core.space import Space
+from laplax._core.user_function import flatten, trace_user, unflatten
+from laplax._hessians.base import Structure
+from laplax._pytree import pytree
+from laplax._results.base import Result, per_member, per_member_with_key
+from laplax._results.gaussian import Gaussian
+from laplax._results.profile import Profile
+from laplax._results.tables import entry_labels, leaf_labels, table
+from laplax._status import Status
+
+
+class Derived(NamedTuple):
+    value: Any
+    se: Any
+
+
+def _computed(method: Callable[..., Any]) -> Any:
+    """A property that is worked out when asked for, and is NaN for a failed fit."""
+    marked = functools.wraps(method)(lambda self: nan_unless(self.ok, method(self)))
+    return property(per_member(jax.jit(marked)))
+
+
+@pytree
+class Fit(Result):
+    """A maximum-likelihood fit. All is on the natural scale, and differentiable in the data.
+
+    With the status `BOUNDARY`, a parameter at the edge of its range has a standard error of NaN.
+    Everything else takes that parameter as known.
+    """
+
+    code: Array
+    _optimum: Optimum
+    _profile: Callable[[Optimum, Any], Profile]
+
+    @property
+    def rule(self) -> Rule:
+        """How the latents were integrated out."""
+        return self._optimum.likelihood.rule
+
+    @property
+    def hessian(self) -> Structure:
+        """The structure that was used for the latents."""
+        return self._optimum.likelihood.joint.hessian
+
+    @property
+    def _parameters(self) -> Space:
+        return self._optimum.likelihood.parameters
+
+    @_computed
+    def theta(self) -> Any:
+        """The estimate, shaped like `theta0`."""
+        return self._parameters.constrain(self._optimum.t)[0]
+
+    @_computed
+    def log_likelihood(self) -> Array:
+        return self._optimum.value
+
+    @_computed
+    def aic(self) -> Array:
+        """Counts the parameters that are not fixed."""
+        return 2 * self._parameters.size - 2 * self._optimum.value
+
+    def _responses(self) -> tuple[Array, Array]:
+        """How each entry of theta moves with each standard normal, and which are on a boundary."""
+        optimum = self._optimum
+        _, response = jax.linearize(lambda t: flatten(self._parameters.constrain(t)[0]), optimum.t)
+        moves = jax.vmap(response)(optimum.parameter_factor().inverse_root)
+        return moves, jnp.all(moves == 0, 0) & (response(1.0 * optimum.summit.held) != 0)
+
+    @_computed
+    def se(self) -> Any:
+        """Standard errors from the exact Hessian, shaped like `theta0`. Zero for what is fixed."""
+        moves, on_boundary = self._responses()
+        errors = jnp.where(on_boundary, jnp.nan, _root(jnp.sum(moves**2, 0)))
+        return unflatten(errors, self._parameters.example())
+
+    @_computed
+    def cov(self) -> Array:
+        """The covariance matrix of the entries of theta, in `ravel_pytree` order."""
+        moves, on_boundary = self._responses()
+        covariance = jnp.matmul(moves.T, moves, precision="highest")
+        return jnp.where(on_boundary | on_boundary[:, None], jnp.nan, covariance)
+
+    @_computed
+    def latent(self) -> Any:
+        """The mode of the latents at the estimate, shaped like `u0`."""
+        return self._optimum.likelihood.joint.space.constrain(self._optimum.z)[0]
+
+    @_computed
+    def latent_sd(self) -> Any:
+        """Their standard errors, which include the uncertainty in theta."""
+        return jax.tree.map(_root, natural_variances(*self._optimum.joint())[0])
+
+    @per_member
+    def derived(self, g: Callable[[Any, Any], Any]) -> Derived:
+        """The `value` of `g(u, theta)` at the estimate, and its `se` by the delta method.
+
+        g may return a pytree. Each number in it costs one solve.
+        """
+        paired = (lambda x: g(*x)) if callable(g) else g
+        function, output = trace_user(paired, "g", self._optimum.space.example())
+        return Derived(*(unflatten(part, output) for part in _derived(self, function)))
+
+    @per_member_with_key
+    @functools.partial(jax.jit, static_argnums=2)
+    def sample(self, key: Array, n: int) -> tuple[Any, Any]:
+        """`n` joint draws `(u, theta)`, Gaussian on the unconstrained scale."""
+        gaussian = Gaussian(jnp.zeros(()), self.code, *self._optimum.joint())
+        return nan_unless(self.ok, gaussian.sample(key, n))
+
+    @per_member
+    def profile(self, of: Any) -> Profile:
+        """The profile likelihood of one number: an index, a name, or a function of theta."""
+        return self._profile(self._optimum, of)
+
+    def summary(self) -> str:
+        """The likelihood, the latents and a table of the estimates."""
+        if self.code.ndim:
+            raise ValueError("This Fit is a batch. Print one member, such as fit[0].")
+        if not self.ok:
+            cause = Status(int(self.code)).explain("The likelihood")
+            return f"The fit failed ({self.status}).\n{cause}"
+        value, count = self.log_likelihood, self._parameters.size
+        criteria = ["", *(f"{x:.2f}" for x in (self.aic, value, -2 * value)), str(count)]
+        parts = [
+            f"Latent-variable model fitted by maximum likelihood\n"
+            f" Rule: {self.rule}\n Hessian: {self.hessian}",
+            table(["", "AIC", "logLik", "-2 logLik", "df"], [criteria]),
+            "Latents (conditional modes):\n" + self._latent_table(),
+            "Parameters:\n" + self._parameter_table(),
+        ]
+        held = np.flatnonzero(self._optimum.summit.held)
+        if held.size:
+            names = dict.fromkeys(self._parameters.coordinate_name(int(i)) for i in held)
+            parts.append("Boundary fit. " + Status.BOUNDARY.explain(parameter=" and ".join(names)))
+        return "\n\n".join(parts)
+
+    def _latent_table(self) -> str:
+        labels = leaf_labels(self._optimum.likelihood.joint.space)
+        rows = [
+            [label, f"{modes.size:,}", modes.std(), *np.quantile(modes, [0, 0.5, 1])]
+            for label, modes in zip(
+                labels, map(np.asarray, jax.tree.leaves(self.latent)), strict=True
+            )
+        ]
+        return table(["", "Count", "Std.Dev.", "Min", "Median", "Max"], rows)
+
+    def _parameter_table(self) -> str:
+        space, rows = self._parameters, []
+        # Zero is a hypothesis only for a parameter that can be of either sign.
+        signed = np.repeat([s.is_real for s in space.supports], list(map(math.prod, space.shapes)))
+        values, errors = (np.asarray(flatten(part)) for part in (self.theta, self.se))
+        for label, value, se, tested in zip(
+            entry_labels(space), values, errors, signed, strict=True
+        ):
+            test = ["", ""]
+            if tested and se > 0:
+                p = math.erfc(abs(value / se) / math.sqrt(2))
+                test = [f"{value / se:.2f}", f"{p:.3g}" if p > 2e-16 else "<2e-16"]
+            rows.append([label, value, se if se > 0 else "fixed" if se == 0 else "boundary", *test])
+        return table(["", "Estimate", "Std. Error", "z value", "Pr(>|z|)"], rows)
+
+    def _text(self) -> str:
+        return self.summary()
+
+
+def _root(variance: Array) -> Array:
+    """With a derivative of zero, and not NaN, for what is fixed."""
+    return jnp.where(variance == 0, 0, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
+
+
+@jax.jit
+def _derived(fit: Fit, function: Program) -> tuple[Array, Array]:
+    space, centre, factor = fit._optimum.joint()
+    g = Statistic(function.prepared(), space)
+    return nan_unless(fit.ok, (g(centre), _root(variances_of(g, centre, factor, g.footprint))))
