@@ -14,12 +14,12 @@ from laplax._status import Status
 
 _MEMORY = 10
 _MOST_RETREATS = 30
-_PROBES = 8
+_MOST_LEAPS, _PROBES = 8, 50
 
 
-def tolerance() -> float:
+def tolerance(noise: Any = 0.0) -> Array:
     """The squared distance from the maximum, in standard errors, at which to stop."""
-    return by_precision(1e-8, 1e-4)
+    return jnp.clip(30 * noise, by_precision(1e-8, 1e-4), by_precision(1e-3, 3e-2))
 
 
 class Plan(NamedTuple):
@@ -27,7 +27,7 @@ class Plan(NamedTuple):
     step: Array  # the first to try, in those coordinates
     most_steps: Array
     is_leap: Array  # the slope promises nothing, so only a clear gain counts
-    is_probe: Array  # evenly along the step, to see whether anything changes
+    is_probe: Array  # on by whole steps until the value changes, and failing that the other way
 
 
 class Ascent(NamedTuple):
@@ -35,7 +35,7 @@ class Ascent(NamedTuple):
     evaluations: Array
     steps: Array
     failure: Array  # of the inner solve, at the last trial that had one
-    change: Array  # the largest in the value that a trial saw
+    felt: Array  # whether the last trial was clearly lower
 
 
 class _State(NamedTuple):
@@ -70,19 +70,21 @@ def ascend(
         old, step, length = state.ascent.point, state.step, state.length
         # A finished member of a batch stays put, where it asks no work of the inner solver.
         new = likelihood.evaluate(old.t + jnp.where(state.finished, 0, length * move(step)), old.z)
+        # Rounding must not pass for a gain, so the noise may only creep up.
+        quiet = (new.noise < tolerance()) | (new.noise < 8 * old.noise)
         sound, gain = new.status == Status.OK, new.value - old.value
         promised, slope = (-length * loss_gradient(point) @ step for point in (old, new))
-        noise = by_precision(1e-5, 1e-4) + 16 * epsilon() * jnp.abs(new.value)
+        noise = by_precision(1e-5, 1e-4) + 16 * epsilon() * jnp.abs(new.value) + 4 * new.noise
         # Where rounding hides the gain, the slopes at both ends still show it.
         seen = jnp.where(jnp.abs(gain) > noise, gain, (promised + slope) / 2)
-        accepted = sound & jnp.where(plan.is_leap, gain > 10 * noise, seen > 1e-3 * promised)
+        accepted = sound & quiet & jnp.where(plan.is_leap, gain > noise, seen > 1e-3 * promised)
         is_first = old.value == -jnp.inf
         ascent = Ascent(
             select(accepted | is_first, new, old),
             state.ascent.evaluations + 1,
             state.ascent.steps + accepted,
             jnp.where(sound, state.ascent.failure, new.status),
-            jnp.maximum(state.ascent.change, jnp.where(sound, jnp.abs(gain) / noise, jnp.inf)),
+            sound & (gain < -10 * noise),
         )
         if progress:
             jax.debug.callback(
@@ -98,22 +100,34 @@ def ascend(
             jnp.where(timid, 2 * jnp.maximum(length, 1), 1), radius / reach(new, direction)
         )
         ahead = loss_gradient(new) @ direction
-        done = ~(ahead > tolerance() / 10) | (ascent.steps >= plan.most_steps) | plan.is_leap
+        done = (
+            ~(ahead > tolerance(new.noise) / 10) | (ascent.steps >= plan.most_steps) | plan.is_leap
+        )
+        done |= tolerance(new.noise) > 2 * tolerance(start.noise)
         moved = _State(ascent, position, -direction, bold, radius, memory, 0 * state.retreats, done)
 
         parabola = jnp.clip(promised / (2 * (promised - seen)), 0.1, 0.5)
-        shorter = length * jnp.where(sound & ~plan.is_leap, jnp.nan_to_num(parabola, nan=0.25), 0.3)
+        shorter = length * jnp.where(
+            sound & quiet & ~plan.is_leap, jnp.nan_to_num(parabola, nan=0.25), 0.3
+        )
         retreats = state.retreats + 1
-        most = jnp.where(plan.is_leap, _PROBES, jnp.where(ascent.steps > 0, 3, _MOST_RETREATS))
+        most = jnp.where(plan.is_leap, _MOST_LEAPS, jnp.where(ascent.steps > 0, 3, _MOST_RETREATS))
         done = (retreats >= most) | (~plan.is_leap & (promised < tolerance() / 100)) | is_first
-        length = jnp.where(plan.is_probe, length - 1 / _PROBES, shorter)
+        # A probe turns round at a failure. Its steps grow in the end, to suit any units.
+        retreats = jnp.where(
+            plan.is_probe & ~sound, _PROBES * (1 + state.retreats // _PROBES), retreats
+        )
+        done = jnp.where(plan.is_probe, ascent.felt | (retreats >= 2 * _PROBES), done)
+        count = 1 + retreats % _PROBES
+        further = jnp.where(retreats < _PROBES, 1, -1) * (count + 2.0 ** (count - _PROBES / 2))
+        length = jnp.where(plan.is_probe, further, shorter)
         stayed = state._replace(ascent=ascent, length=length, retreats=retreats, finished=done)
         return select(accepted & ~is_first, moved, stayed)
 
     origin, none = jnp.zeros_like(start.t), jnp.int32(0)
     memory = lbfgs.update(loss_gradient(start), lbfgs.init(origin), origin)[1]
     length = jnp.where(plan.is_probe, 1, jnp.minimum(1, 1 / reach(start, plan.step)))
-    ascent = Ascent(start, spent, none, none, jnp.zeros(()))
+    ascent = Ascent(start, spent, none, none, jnp.array(False))
     first = _State(
         ascent, origin, plan.step, length, jnp.ones(()), memory, none, plan.most_steps < 1
     )

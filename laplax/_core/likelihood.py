@@ -9,6 +9,7 @@ from jax import Array
 
 from laplax._core.integrand import Model, Peak, expansion_about, follow_mode
 from laplax._core.newton import Newton
+from laplax._core.precision import epsilon
 from laplax._core.rule import Rule
 from laplax._core.space import Space
 from laplax._core.warm import solve_warm
@@ -39,6 +40,7 @@ class Point(NamedTuple):
     value: Array
     gradient: Array
     status: Array
+    noise: Array  # in the value, from a nearly singular Hessian, as at a correlation near one
 
 
 @pytree
@@ -76,7 +78,9 @@ class Likelihood:
         (value, status), gradient = jax.value_and_grad(self.integrate, has_aux=True)(t, peak)
         spoilt = (status == Status.OK) & ~jnp.isfinite(value + jnp.sum(gradient))
         status = jnp.where(spoilt, jnp.int32(Status.NON_FINITE_START), status)
-        return Point(t, peak.z, value, gradient, status)
+        pivots = jnp.ones(1) if peak.factor is None else peak.factor.pivots
+        noise = epsilon() * jnp.sum(jnp.where((pivots > 0) & (pivots < 1e-2), 1 / pivots, 0))
+        return Point(t, peak.z, value, gradient, status, noise)
 
     def around(self, z: Array) -> "Around":
         return Around(self, z)

@@ -19,6 +19,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from laplax import _logistic
 from laplax._core import fingerprint
+from laplax._core.small_matrices import replacement
 from laplax._pytree import pytree, static
 
 # XLA turns these powers into cheaper operations, if it can see them.
@@ -78,7 +79,7 @@ class Listing:
                 operand(variable, name == "pow" and i == 1)
                 for i, variable in enumerate(equation.invars)
             )
-            if name == "jit" and not fingerprint.is_from_jax(equation.params["jaxpr"]):
+            if name == "jit" and _is_opened(equation):
                 results = self._read(equation.params["jaxpr"], operands)
             else:
                 results = tuple(self._slot(variable.aval) for variable in equation.outvars)
@@ -210,16 +211,38 @@ def _run(steps: list[_Step], values: dict[int, Any], wanted: Sequence[int]) -> l
     return [values[slot] for slot in wanted]
 
 
+def _is_opened(equation: JaxprEqn) -> bool:
+    """A user's jitted function may close over data, and one of JAX's may hide a small matrix."""
+    if not fingerprint.is_from_jax(equation.params["jaxpr"]):
+        return True
+    return _hides_small_matrix(equation.params["jaxpr"]) and not _faster(equation)
+
+
+@functools.lru_cache(maxsize=4096)
+def _hides_small_matrix(function: ClosedJaxpr) -> bool:
+    inner = (e for top in function.jaxpr.eqns for e in fingerprint.nested_equations(top))
+    return any(replacement(e, e.primitive.name) for e in inner)
+
+
+def _faster(equation: JaxprEqn) -> Callable[..., Sequence[Any]] | None:
+    key = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}.get(equation.primitive.name)
+    if key is None:
+        return replacement(equation, equation.primitive.name)
+    function = equation.params[key]
+    if not fingerprint.is_from_jax(function):
+        return None
+    source = function.jaxpr.debug_info
+    faster = _FASTER.get(source.func_name.lstrip("_"))
+    dtypes = {aval.dtype for aval in (*function.in_avals, *function.out_avals)}
+    if faster and len(dtypes) == 1 and dtypes.pop() in (jnp.float32, jnp.float64):
+        return lambda *inputs: [faster(*inputs)]
+    in_numpy = "numpy/linalg" in source.func_src_info
+    return replacement(equation, f"jnp.{source.func_name}") if in_numpy else None
+
+
 def runner(equation: JaxprEqn) -> Callable[..., Sequence[Any]]:
     """The equation as a function, or a faster one with the same values."""
-    key = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}.get(equation.primitive.name)
-    function = equation.params[key] if key else None
-    if function is not None and fingerprint.is_from_jax(function):
-        faster = _FASTER.get(function.jaxpr.debug_info.func_name.lstrip("_"))
-        dtypes = {aval.dtype for aval in (*function.in_avals, *function.out_avals)}
-        if faster and len(dtypes) == 1 and dtypes.pop() in (jnp.float32, jnp.float64):
-            return lambda *inputs: [faster(*inputs)]
-    return functools.partial(fingerprint.bind, equation)
+    return _faster(equation) or functools.partial(fingerprint.bind, equation)
 
 
 def _is_matrix_times_vector(equation: JaxprEqn) -> bool:

@@ -76,7 +76,8 @@ def _climb(likelihood: Likelihood, t: Array, z: Array, progress: bool) -> Summit
 
         def examine() -> tuple[Array, Array]:
             wrong = breaks_structure(likelihood.model(point.t), point.z)
-            return likelihood.around(point.z).information(point.t), wrong
+            information = likelihood.around(point.z).information(point.t)
+            return jnp.where(jnp.isfinite(information), information, 0), wrong
 
         is_new = running & (point.status == Status.OK) & ((ascent.steps > 0) | (state.count == 0))
         information, wrong = when_needed(is_new, examine, (old.information, jnp.array(False)))
@@ -86,7 +87,7 @@ def _climb(likelihood: Likelihood, t: Array, z: Array, progress: bool) -> Summit
         return state._replace(summit=state.summit._replace(status=status))
 
     blank, off = jnp.zeros((t.size, t.size)), jnp.array(False)
-    point = Point(t, z, jnp.full((), -jnp.inf, t.dtype), zeros, none)
+    point = Point(t, z, jnp.full((), -jnp.inf, t.dtype), zeros, none, jnp.zeros(()))
     summit = Summit(point, blank, no, none + _RUNNING, zeros, none, none)
     plan = Plan(blank, zeros, none + 1, off, off)
     first = _Round(summit, plan, zeros, jnp.zeros(()), off, no, no, no, none, none)
@@ -99,66 +100,92 @@ class _Curvature(NamedTuple):
     direction: Array  # its eigenvector
 
 
-def _curvature(information: Array, free: Array, units: Array) -> _Curvature:
-    # Below this floor a curvature is rounding error, and must not steer a step.
-    diagonal = jnp.maximum(jnp.abs(jnp.diag(information)), tolerance() / 100 / units**2)
-    scale = free * jax.lax.rsqrt(diagonal)
-    scaled = jnp.nan_to_num(information * scale * scale[:, None], posinf=0, neginf=0) + jnp.diag(
-        1.0 * ~free
-    )
+def _curvature(information: Array, scale: Array) -> _Curvature:
+    """A parameter with a scale of zero is held."""
+    scaled = information * scale * scale[:, None]
     # Batched LAPACK calls can deadlock a small thread pool.
-    values, vectors = jax.custom_batching.sequential_vmap(lambda m: jnp.linalg.eigh(m))(scaled)
-    root = (
-        scale[:, None]
-        * vectors
-        * jax.lax.rsqrt(jnp.maximum(jnp.abs(values), _least_curvature() / 10))
-    )
-    return _Curvature(root, values[0], vectors[:, 0])
+    eigh = jax.custom_batching.sequential_vmap(lambda matrix: jnp.linalg.eigh(matrix))
+    values, vectors = eigh(scaled + jnp.diag(1.0 * (scale == 0)))
+    sds = jax.lax.rsqrt(jnp.maximum(jnp.abs(values), _least_curvature() / 10))
+    return _Curvature(scale[:, None] * vectors * sds, values[0], vectors[:, 0])
 
 
 def _least_curvature() -> float:
     return by_precision(1e-11, 3e-5)
 
 
+class _Parameters(NamedTuple):
+    """What the Hessian says of each parameter on its own."""
+
+    first_sd: Array
+    size: Array
+    curvature: Array  # with a floor, below which rounding must not steer a step
+    wide: Array  # its standard error dwarfs it, as on the way to an edge
+    apart: Array  # no other makes up for a move, as one would on a ridge
+    idle: Array  # it has no effect here, so its slope and curvature are only rounding error
+
+
+def _parameters(state: _Round, point: Point, information: Array) -> _Parameters:
+    t = point.t
+    diagonal = jnp.diag(information)
+    sd = jnp.nan_to_num(jax.lax.rsqrt(jnp.abs(diagonal)), posinf=0)
+    # On a plateau the curvature is rounding error, and says nothing of the parameter's units.
+    sd = jnp.where(jnp.abs(point.gradient) * sd > 1e-2, sd, jnp.minimum(sd, 1))
+    first_sd = jnp.where(state.count == 0, sd, state.first_sd)
+    size = jnp.abs(t) + jnp.where(first_sd > 0, jnp.minimum(first_sd, 1), 1)
+    units = 1 + first_sd + jnp.abs(t)
+    curvature = jnp.maximum(jnp.abs(diagonal), tolerance() / units**2)
+    wide = diagonal * (2 * size) ** 2 < 1
+    apart = jnp.all(wide | (information**2 < 0.01 * curvature * curvature[:, None]), 1)
+    effects = jnp.max(jnp.abs(information) * units * wide, 1) + jnp.abs(point.gradient)
+    return _Parameters(
+        first_sd, size, curvature, wide, apart, wide & (effects * units < 10 * tolerance())
+    )
+
+
 def _judge(state: _Round, ascent: Ascent, information: Array) -> _Round:
     """Decide whether the fit is over, and plan the next ascent."""
     old, last, point = state.summit, state.plan, ascent.point
+    first_sd, size, curvatures, wide, apart, idle = _parameters(state, point, information)
     diagonal, moved = jnp.diag(information), (ascent.steps > 0) | (state.count == 0)
-    sd = jnp.nan_to_num(jax.lax.rsqrt(jnp.abs(diagonal)), posinf=0)
-    first_sd = jnp.where(state.count == 0, sd, state.first_sd)
-    size = jnp.abs(point.t) + jnp.where(first_sd > 0, jnp.minimum(first_sd, 1), 1)
     stalled, ever_curved = ~moved & ~last.is_probe, state.ever_curved | (diagonal != 0)
+    failure = jnp.where(ascent.failure == Status.OK, old.inner_failure, ascent.failure)
 
-    # A probe that found higher ground undoes every hold.
+    # A leap that found higher ground undoes every hold.
     probed = last.is_probe & (jnp.arange(point.t.size) == jnp.argmax(state.unprobed))
     kept = ~(moved & last.is_leap)
-    flat = kept & (state.flat | (probed & (ascent.change < 10)))
+    flat = kept & (state.flat | (probed & ~ascent.felt))
     held, unprobed = kept & old.held, kept & state.unprobed & ~probed
+    # Rounding may swamp what one has left to gain before the others have settled.
+    very_wide = curvatures * (20 * size) ** 2 < 1
+    swamped = idle | (very_wide & kept & (point.gradient**2 < 30 * point.noise * curvatures))
+    swamped &= apart & ~held
+    held, unprobed = held | swamped, unprobed | swamped
 
-    curvature = _curvature(information, ~held, 1 + first_sd + jnp.abs(point.t))
+    curvature = _curvature(information, ~held * jax.lax.rsqrt(curvatures))
     slope = jnp.matmul(point.gradient, curvature.root, precision="highest")
     decrement, weakest = slope @ slope, curvature.weakest
-    level = decrement < jnp.where(stalled | ~moved, by_precision(1e-3, 3e-2), tolerance())
+    level = decrement < tolerance(jnp.where(moved, point.noise, jnp.inf))
     # On a curved ridge, a slope that is left over gives this much false curvature.
     doubtful = 100 * jnp.sqrt(decrement)
     saddle = level & moved & (weakest < -jnp.clip(doubtful, 1e-4, 0.5))
 
-    wide = ~held & (diagonal * (2 * size) ** 2 < 1)
+    # Next to an undeclared edge at zero, rounding swamps the curvature.
+    at_zero = (failure != Status.OK) & (jnp.abs(point.t) < 1e-4 * size)
+    at_zero &= ~(jnp.abs(jnp.log(diagonal * first_sd**2)) < 12)
     changed = ~(jnp.abs(diagonal - jnp.diag(old.information)) < 0.05 * diagonal)
-    changed |= stalled & (diagonal * (20 * size) ** 2 < 1)
-    twice_level = level & (state.was_level | stalled) & ~saddle
-    faded = twice_level & wide & changed
+    twice_level = level & (state.was_level | stalled) & ~saddle & ~last.is_probe
+    faded = (wide & apart & (changed | (stalled & very_wide))) | at_zero
+    faded &= twice_level & ~held
     held, unprobed = held | faded, unprobed | faded
 
     settled = twice_level & (jnp.abs(weakest - state.weakest) < 0.05 * weakest)
-    clear = level & (weakest > doubtful) & ~jnp.any(wide)
+    clear = level & (weakest > doubtful) & jnp.all(held | ~(wide | at_zero))
     found = (settled | clear) & (weakest > _least_curvature()) & ~jnp.any(unprobed)
-    doubts = state.doubts + (level & ~last.is_leap & ~jnp.any(unprobed))
+    doubts = state.doubts * jnp.all(held == old.held) + (level & ~last.is_leap & ~jnp.any(unprobed))
     unused = flat & ~(ever_curved & jnp.any(held & ~flat))
-
     stuck = (stalled & ~level) | (state.count >= _MOST_ROUNDS)
-    runs_off = (diagonal * size**2 < 1) & (point.gradient * point.t > 10)
-    failure = jnp.where(ascent.failure == Status.OK, old.inner_failure, ascent.failure)
+    runs_off = ~(diagonal * size**2 > 1e3) & (point.gradient * point.t > 100)
     verdicts = {
         Status.UNIDENTIFIED: jnp.where(found, jnp.any(unused), doubts > _PATIENCE),
         Status.BOUNDARY: found & jnp.any(held),
@@ -168,22 +195,31 @@ def _judge(state: _Round, ascent: Ascent, information: Array) -> _Round:
         Status.NO_CONVERGENCE: stuck,
     }
     status = jnp.select(list(verdicts.values()), list(verdicts), _RUNNING).astype(jnp.int32)
-    gains = jnp.where(
-        jnp.any(runs_off), runs_off, jnp.abs(point.gradient * (curvature.root @ slope))
+    gains = jnp.abs(point.gradient * (curvature.root @ slope))
+    suspects = jnp.select(
+        [found, status == Status.UNIDENTIFIED, jnp.any(runs_off)],
+        [unused, jnp.abs(curvature.direction), runs_off],
+        gains,
     )
-    suspects = jnp.where(status == Status.UNIDENTIFIED, jnp.abs(curvature.direction), gains)
-    suspects = jnp.where(found, unused, suspects)
-
-    first_axis, target = jnp.arange(slope.size) == 0, jnp.arange(slope.size) == jnp.argmax(unprobed)
-    yes, most = jnp.array(True), jnp.int32(12 + 2 * slope.size)
-    plan = Plan(curvature.root, slope, most, ~yes, ~yes)
-    plan = select(
-        saddle, plan._replace(step=first_axis * jnp.where(slope[0] < 0, -1.0, 1), is_leap=yes), plan
-    )
-    inward = target * jnp.where(point.t < 0, size, -size)
-    plan = select(jnp.any(unprobed), Plan(jnp.eye(slope.size), inward, most, yes, yes), plan)
+    plan = _next_plan(curvature.root, slope, saddle)
+    probe = _probe(plan, point.t, size, at_zero, jnp.argmax(unprobed))
+    plan = select(level & jnp.any(unprobed), probe, plan)
     summit = Summit(point, information, held, status, suspects, failure, ascent.evaluations)
     count = state.count + 1
     return _Round(
         summit, plan, first_sd, weakest, level, unprobed, flat, ever_curved, count, doubts
     )
+
+
+def _next_plan(root: Array, slope: Array, saddle: Array) -> Plan:
+    """Newton's step, or off a saddle along the direction that curves upwards."""
+    aside = (jnp.arange(slope.size) == 0) * jnp.where(slope[0] < 0, -1.0, 1)
+    most_steps = jnp.int32(12 + 2 * slope.size)
+    return Plan(root, jnp.where(saddle, aside, slope), most_steps, saddle, jnp.array(False))
+
+
+def _probe(plan: Plan, t: Array, size: Array, at_zero: Array, index: Array) -> Plan:
+    """Back from the edge, along one parameter."""
+    stride = jnp.where(at_zero, size / 8, jnp.maximum(jnp.abs(t) / 16, 1))
+    step = (jnp.arange(size.size) == index) * jnp.where((t < 0) ^ at_zero, stride, -stride)
+    return Plan(jnp.eye(size.size), step, plan.most_steps, jnp.array(True), jnp.array(True))
