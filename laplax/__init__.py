@@ -6,14 +6,17 @@ from laplax._api.expectation import expectation
 from laplax._api.fit import fit
 from laplax._api.integrate import integrate
 from laplax._api.laplace import laplace
+from laplax._api.log_det import log_det
 from laplax._api.marginal import marginal
 from laplax._api.marginalize import MarginalLikelihood, marginalize
 from laplax._api.probability import probability
+from laplax._api.structure import structure
 from laplax._core.newton import Newton
 from laplax._hessians.banded import Banded
 from laplax._hessians.blocks import Blocks, Diagonal
 from laplax._hessians.bordered import Bordered
 from laplax._hessians.dense import Dense
+from laplax._hessians.sparse import Sparse
 from laplax._results.density import Density
 from laplax._results.diagnosis import Diagnosis
 from laplax._results.estimate import Estimate
@@ -29,7 +32,16 @@ from laplax._rules.second_order import SecondOrder
 from laplax._rules.sequential import Sequential
 from laplax._rules.sliced import Sliced
 from laplax._status import LaplaxError, Status
-from laplax._supports import interval, ordered, positive, positive_definite, real, simplex, unit
+from laplax._supports import (
+    interval,
+    ordered,
+    positive,
+    positive_definite,
+    real,
+    simplex,
+    sum_to_zero,
+    unit,
+)
 
 __all__ = [
     "Banded",
@@ -54,6 +66,7 @@ __all__ = [
     "SecondOrder",
     "Sequential",
     "Sliced",
+    "Sparse",
     "Status",
     "convolve",
     "diagnose",
@@ -62,6 +75,7 @@ __all__ = [
     "integrate",
     "interval",
     "laplace",
+    "log_det",
     "marginal",
     "marginalize",
     "ordered",
@@ -70,5 +84,7 @@ __all__ = [
     "probability",
     "real",
     "simplex",
+    "structure",
+    "sum_to_zero",
     "unit",
 ]

@@ -1,6 +1,7 @@
 """Where a parameter lives: a smooth map from unconstrained coordinates, with its Jacobian."""
 
 import abc
+import dataclasses
 import math
 from typing import Any
 
@@ -49,6 +50,10 @@ class Support(abc.ABC):
     @abc.abstractmethod
     def coordinate_range(self, coordinate: int, shape: Shape) -> "Interval":
         """An interval whose coordinate overflows or saturates where this one does."""
+
+    def with_last_held(self, x: Array) -> "Support":
+        """For a field that sums to zero: the same, but its last entry stays as it is in x."""
+        return self
 
     def entry_of(self, coordinate: int, shape: Shape) -> int | None:
         """The flat entry behind a coordinate, or None if coordinates mix entries."""
@@ -204,6 +209,47 @@ class Simplex(Support):
 
 
 @pytree
+class SumToZero(Support):
+    """Entries that sum to zero along the last axis. All but the last are coordinates."""
+
+    backwards: bool = static(default=False)  # so that the last entry is a coordinate
+    last: Array | None = None
+
+    def __repr__(self) -> str:
+        return "sum_to_zero"
+
+    def size(self, shape: Shape) -> int:
+        return math.prod(shape[:-1]) * (_last_axis(shape, 2) - 1)
+
+    def constrain(self, z: Array, shape: Shape) -> tuple[Array, Array]:
+        z = z.reshape((*shape[:-1], shape[-1] - 1))
+        x = jnp.concatenate([z, -z.sum(-1, keepdims=True) if self.last is None else self.last], -1)
+        # Volume is measured within the plane, as the pseudo-determinant of a prior assumes.
+        log_volume = jnp.asarray(math.prod(shape[:-1]) * math.log(shape[-1]) / 2)
+        return jnp.flip(x, -1) if self.backwards else x, log_volume
+
+    def unconstrain(self, x: Array) -> Array:
+        return (jnp.flip(x, -1) if self.backwards else x)[..., :-1].ravel()
+
+    def contains(self, x: Any) -> Any:
+        return (abs(x.sum(-1)) <= 1e-4 * abs(x).sum(-1)).all()
+
+    def isolate(self, entry: int, shape: Shape) -> tuple[Support, int, Interval]:
+        row, column = divmod(entry, shape[-1])
+        is_last = column == shape[-1] - 1
+        return SumToZero(is_last), row * (shape[-1] - 1) + column * (not is_last), real
+
+    def coordinate_range(self, coordinate: int, shape: Shape) -> Interval:
+        return real
+
+    def with_last_held(self, x: Array) -> Support:
+        return SumToZero(last=x[-1:]) if x.ndim == 1 else self
+
+    def entry_of(self, coordinate: int, shape: Shape) -> int | None:
+        return None if self.backwards else coordinate + coordinate // (shape[-1] - 1)
+
+
+@pytree
 class Ordered(Support):
     """Entries that increase along the last axis: one entry, and the logs of the gaps."""
 
@@ -338,6 +384,9 @@ class Pinned(Support):
     def is_real(self) -> bool:
         return self.chart.is_real
 
+    def with_last_held(self, x: Array) -> Support:
+        return dataclasses.replace(self, chart=self.chart.with_last_held(x))
+
     def size(self, shape: Shape) -> int:
         return self.chart.size(shape) - 1
 
@@ -402,5 +451,6 @@ real = Interval()
 positive = interval(0, math.inf)
 unit = interval(0, 1)
 simplex = Simplex()
+sum_to_zero = SumToZero()
 ordered = Ordered()
 positive_definite = PositiveDefinite()

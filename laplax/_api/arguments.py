@@ -8,13 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from laplax._api.hessians import lay_out, with_structure
 from laplax._core.integrand import Model
 from laplax._core.newton import Newton
 from laplax._core.space import Space
-from laplax._core.user_function import trace_scalar
-from laplax._hessians.base import Leaf, Structure
-from laplax._hessians.dense import Dense
+from laplax._core.user_function import Pair, name_of, trace_scalar
+from laplax._hessians.base import Structure
+from laplax._hessians.blocks import Blocks
+from laplax._hessians.dense import MAX_SIZE, Dense
 from laplax._results.base import as_floats
+from laplax._rules.frame import LARGEST_FRAMED
 from laplax._supports import Support, real
 
 DEFAULT_SOLVER = Newton()
@@ -31,11 +34,27 @@ def build_model(
 ) -> tuple[Model, Any]:
     """The traced model, and `x0` as a pytree of float arrays."""
     space, x0 = build_space(x0, support)
-    hessian = lay_out(Dense() if hessian is None else hessian, space)
-    args, example = clean_args(args), space.example()
+    model = trace_model(logp, factor, space, (), args, hessian, name)
+    return with_structure(model, (), hessian, LARGEST_FRAMED, MAX_SIZE), x0
+
+
+def trace_model(
+    logp: Callable[..., Any],
+    factor: Callable[..., Any] | None,
+    space: Space,
+    theta: Any,
+    args: Any,
+    hessian: Any,
+    name: str = "logp",
+) -> Model:
+    """`theta` is an example of a second argument, in a tuple, or else empty."""
+    if hessian is not None:
+        lay_out(hessian, space)  # a bad one is refused before logp is touched
+    args, example = clean_args(args), Pair(space.example(), *theta) if theta else space.example()
+    by_block = isinstance(hessian, Blocks) or (hessian is None and theta)
+    traced = trace_scalar(logp, name, example, args, space.block_counts if by_block else ())
     traced_factor = None if factor is None else trace_scalar(factor, "factor", example, args)
-    traced = trace_scalar(logp, name, example, args, block_count(hessian, space))
-    return Model(traced, traced_factor, space, hessian), x0
+    return Model(traced, traced_factor, space, Dense())
 
 
 def build_space(x0: Any, support: Any, root: str = "x") -> tuple[Space, Any]:
@@ -51,20 +70,6 @@ def clean_parameters(x: Any, name: str, by_entry: bool = False) -> Any:
         x,
         is_leaf=lambda node: not (by_entry and node is x) and _is_list_of_numbers(node),
     )
-
-
-def lay_out(hessian: Any, space: Space) -> Structure:
-    """A declared structure, in terms of the flat coordinates."""
-    if not isinstance(hessian, Structure):
-        raise TypeError(f"hessian must be a structure such as Dense(), not {hessian!r}.")
-    paths = [path for path, _ in jax.tree.leaves_with_path(space.example())]
-    names = [_name_of(path[0]) if path else None for path in paths]
-    laid = hessian.laid_over(list(map(Leaf, space.leaf_names(), names, space.shapes, space.sizes)))
-    return Dense() if space.size == 1 else laid
-
-
-def block_count(hessian: Structure, space: Space) -> int | None:
-    return hessian.block_size and space.size // hessian.block_size
 
 
 def check_solver(solver: Any) -> Newton:
@@ -107,7 +112,8 @@ def clean_args(args: Any) -> tuple[Any, ...]:
                 leaf = leaf.astype(jnp.result_type(_fits(leaf, widest)))
         return jax.device_put(leaf, may_alias=False) if isinstance(leaf, np.ndarray) else leaf
 
-    return jax.tree.map_with_path(clean, tuple(args), is_leaf=_is_list_of_numbers)
+    with jax.ensure_compile_time_eval():  # under jit, indices must stay known
+        return jax.tree.map_with_path(clean, tuple(args), is_leaf=_is_list_of_numbers)
 
 
 def _fits(leaf: Any, kind: type) -> type:
@@ -177,9 +183,5 @@ def _supports_of(x0: Any, support: Any, root: str, path: str) -> list[Support]:
 def child_names(x0: Any) -> list[Any]:
     """The keys of a dict, or the fields of a named tuple or dataclass, in the order of leaves."""
     children = jax.tree.leaves_with_path(x0, is_leaf=lambda node: node is not x0)
-    names = [_name_of(key) for path, _ in children for key in path]
+    names = [name_of(key) for path, _ in children for key in path]
     return [name for name in names if name is not None]
-
-
-def _name_of(key: Any) -> Any:
-    return getattr(key, "name", key.key if isinstance(key, jax.tree_util.DictKey) else None)

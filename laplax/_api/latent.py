@@ -6,20 +6,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from laplax._api.arguments import block_count, build_space, check_solver, clean_args, lay_out
+from laplax._api.arguments import build_space, check_solver, trace_model
 from laplax._api.failure import describe_search, list_names
+from laplax._api.hessians import with_structure
 from laplax._api.selection import held_parts
 from laplax._core.integrand import Model, Peak
 from laplax._core.likelihood import Likelihood, latent_peak
 from laplax._core.space import Space
 from laplax._core.summit import Summit
-from laplax._core.user_function import Pair, trace_scalar
 from laplax._hessians.base import Structure
-from laplax._hessians.dense import Dense
 from laplax._rules.default import choose_smooth_rule
 from laplax._status import Status
 
 MAX_PARAMETERS = 2000
+_LARGEST_DENSE = 500
 
 
 def build_joint(
@@ -30,12 +30,9 @@ def build_joint(
     args: Any,
     hessian: Structure | None,
 ) -> Model:
-    """A model whose programs take u and θ. `hessian` is laid out already."""
-    args, example = clean_args(args), Pair(space.example(), theta)
-    hessian = Dense() if hessian is None else hessian
-    traced = trace_scalar(logp, "logp", example, args, block_count(hessian, space))
-    traced_factor = None if factor is None else trace_scalar(factor, "factor", example, args)
-    return Model(traced, traced_factor, space, hessian)
+    """A model whose programs take u and θ. The default rule needs its structure at any size."""
+    joint = trace_model(logp, factor, space, (theta,), args, hessian)
+    return with_structure(joint, (theta,), hessian, 1, _LARGEST_DENSE)
 
 
 def build_likelihood(
@@ -60,7 +57,6 @@ def build_likelihood(
             f"theta0 has {parameters.size:,} coordinates, and the limit is {MAX_PARAMETERS:,}. "
             "Move the many into u, and check that u0 comes before theta0."
         )
-    hessian = None if hessian is None else lay_out(hessian, space)
     joint = build_joint(logp, None, space, parameters.example(), args, hessian)
     rule = choose_smooth_rule(rule, joint.hessian, space.size, has_factor=False)
     return Likelihood(joint, parameters, rule, check_solver(solver)), u0, theta0

@@ -13,7 +13,7 @@ from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
 from laplax._api.densities import Blame, Request, build_density, clean_points, describe_node
 from laplax._api.estimates import is_eager
 from laplax._api.failure import describe_search, name_suspects, raise_on_failure
-from laplax._api.selection import condition, entry_behind, select_parts
+from laplax._api.selection import as_dense, changes_fields, condition, entry_behind, select_parts
 from laplax._core.curve import Curve, first_failure
 from laplax._core.integrand import Model, Peak, Statistic
 from laplax._core.marginal import EntrySlices, Region
@@ -23,7 +23,6 @@ from laplax._core.space import Part
 from laplax._core.surface import survey
 from laplax._core.user_function import trace_scalar
 from laplax._hessians.base import Structure
-from laplax._hessians.dense import MAX_SIZE, Dense
 from laplax._hessians.rearranged import without
 from laplax._results.base import concrete
 from laplax._results.density import Density
@@ -102,11 +101,11 @@ def marginal_of_model(
 ) -> Density:
     at = clean_points(at, normalize)
     target, name, kept = _target_of(of, model, x0, at, normalize)
-    if isinstance(target, _Parts):
+    if isinstance(target, _Parts) and not changes_fields(model, target):
         rest = without(model.hessian, model.space.size, model.space.isolate(target)[1])
     else:  # a level surface ties all the coordinates that the function uses
-        rest = _dense_for_function(model)
-        model = dataclasses.replace(model, hessian=rest)
+        model = as_dense(model)
+        rest = model.hessian
     rule = choose_rule(rule, rest, model.space.size - kept, model.has_factor, many=True)
     request = Request(bool(normalize), name, "logp", throw is not False)
     if rule.fallback is None or rule.assesses_itself or not is_eager((model, x0, target)):
@@ -120,16 +119,6 @@ def marginal_of_model(
         density = dataclasses.replace(density, rule=rule)
     raise_on_failure(density.code, throw, functools.partial(_describe, start, blame, request))
     return density
-
-
-def _dense_for_function(model: Model) -> Dense:
-    if model.space.size > MAX_SIZE:
-        raise ValueError(
-            f"A function in of= needs a dense Hessian, which is limited to {MAX_SIZE:,} "
-            f"coordinates, and x0 has {model.space.size:,}. A function that only picks an entry "
-            "has no limit. Otherwise use expectation, or make the quantity a parameter."
-        )
-    return Dense()
 
 
 @jax.tree_util.register_static

@@ -15,10 +15,10 @@ from laplax._api.arguments import (
     check_solver,
     clean_args,
     clean_parameters,
-    lay_out,
 )
 from laplax._api.estimates import Outcome, Problem, solve_problem
 from laplax._api.failure import describe_search
+from laplax._api.hessians import lay_out
 from laplax._api.latent import build_joint
 from laplax._core.derivatives import nan_unless
 from laplax._core.integrand import Model, Peak, follow_mode
@@ -75,8 +75,7 @@ def marginalize(
             raise TypeError(f"{name} must be a function, but it is {function!r}.")
     space, u0 = build_space(u0, support, "u")
     if hessian is not None:
-        hessian = lay_out(hessian, space)
-        rule = choose_smooth_rule(rule, hessian, space.size, factor is not None)
+        choose_smooth_rule(rule, lay_out(hessian, space), space.size, factor is not None)
     functions = Partial(logp), factor and Partial(factor)
     settings = hessian, rule, check_solver(solver), throw
     return MarginalLikelihood(*functions, u0, clean_args(args), space, *settings)
@@ -91,7 +90,7 @@ class MarginalLikelihood:
     _u0: Any
     _args: tuple[Any, ...]
     _space: Space
-    _hessian: Structure | None
+    _hessian: Structure | None = static()
     _rule: Rule | None
     _solver: Newton
     _throw: bool | None = static()

@@ -1,5 +1,6 @@
 """What `of=` and `given=` name."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from laplax._core.integrand import Model
 from laplax._core.program import Program
 from laplax._core.space import Part, Space
 from laplax._core.user_function import trace_scalar
+from laplax._hessians.dense import MAX_SIZE, Dense
 from laplax._results.base import as_floats, concrete
 from laplax._supports import Fixed, Interval, Pinned, Support
 
@@ -77,8 +79,26 @@ def entry_behind(function: Program, space: Space) -> Part | None:
 def condition(model: Model, x0: Any, given: Any) -> Model:
     """The model of what is left, with the given parts held at their values."""
     for parts, values in held_parts(model.space, x0, given, "given"):
+        if changes_fields(model, parts):
+            model = as_dense(model)
         model = model.pin(parts, values)
     return model
+
+
+def changes_fields(model: Model, parts: tuple[Part, ...]) -> bool:
+    """Whether one is the last entry of a field that sums to zero, and so a function of the rest."""
+    charts = model.space.isolate(parts)[0].supports
+    return not model.hessian.is_dense and any(getattr(c, "backwards", False) for c in charts)
+
+
+def as_dense(model: Model) -> Model:
+    if model.space.size > MAX_SIZE:
+        raise ValueError(
+            f"A function in of= needs a dense Hessian, which is limited to {MAX_SIZE:,} "
+            f"coordinates, and x0 has {model.space.size:,}. A function that only picks an entry "
+            "has no limit. Otherwise use expectation, or make the quantity a parameter."
+        )
+    return dataclasses.replace(model, hessian=Dense())
 
 
 def held_parts(space: Space, x0: Any, held: Any, argument: str) -> Iterator[tuple[Any, Any]]:

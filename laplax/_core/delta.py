@@ -11,7 +11,7 @@ from jax import Array
 from laplax._batching import map_in_chunks
 from laplax._core.space import Space
 from laplax._hessians.base import Factor
-from laplax._supports import Interval
+from laplax._supports import Interval, SumToZero
 
 
 def variances_of(
@@ -39,6 +39,9 @@ def natural_variances(space: Space, z: Array, factor: Factor) -> Any:
     def of_leaf(i: int) -> Array:
         if isinstance(space.supports[i], Interval):
             return slopes[i] ** 2 * own[i].reshape(space.shapes[i])
+        if isinstance(space.supports[i], SumToZero):
+            last = variances_of(lambda z: leaves(z)[i][..., -1].ravel(), z, factor, 1)
+            return jnp.column_stack([own[i].reshape(last.size, -1), last]).reshape(space.shapes[i])
         return variances_of(lambda z: leaves(z)[i].ravel(), z, factor, 1).reshape(space.shapes[i])
 
     return space.tree.unflatten(map(of_leaf, range(len(slopes))))

@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 _JAX_FOLDER = str(pathlib.Path(jax.__file__).parent)
+_HESSIANS_FOLDER = str(pathlib.Path(__file__).parents[1] / "_hessians")
 _CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call")
 
 # JAX reuses the traces of its jitted functions, so each is summarised once.
@@ -30,6 +31,11 @@ def is_from_jax(closed: ClosedJaxpr) -> bool:
     return _JAX_FOLDER in closed.jaxpr.debug_info.func_src_info
 
 
+def is_sealed(closed: ClosedJaxpr) -> bool:
+    """Whether it is JAX's own or a sparse factorisation, whose constants are part of its code."""
+    return is_from_jax(closed) or _HESSIANS_FOLDER in closed.jaxpr.debug_info.func_src_info
+
+
 def nested_equations(equation: JaxprEqn) -> Iterator[JaxprEqn]:
     """An equation, and all those inside it."""
     yield equation
@@ -44,7 +50,7 @@ def of_equation(equation: JaxprEqn, rules: bool = True) -> Hashable:
     if name not in _CUSTOM_RULES:
         return name, tuple((key, of_value(value, rules)) for key, value in parameters.items())
     function = parameters["call_jaxpr"]
-    if not rules or (name == "custom_jvp_call" and is_from_jax(function)):
+    if not rules or (name == "custom_jvp_call" and is_sealed(function)):
         return name, of_value(function, rules)
     # A user's derivative rule is an opaque closure that may hold other data than last time.
     return name, of_value(function, rules), _of_program(_trace_rule(equation), rules=False)

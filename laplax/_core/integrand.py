@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from laplax._core.derivatives import implicit_root, with_derivatives
-from laplax._core.program import Program
+from laplax._core.program import Program, Tap
 from laplax._core.space import Part, Space
 from laplax._core.user_function import flatten
 from laplax._hessians.base import Factor, Structure
@@ -91,8 +91,14 @@ class Model(Integrand):
 
     def block_terms(self, z: Array) -> Array | None:
         x = self.space.constrain(z)[0]
-        by_block = jax.eval_shape(self.logp, x).ndim == 1
+        by_block = self.logp.code.output_shapes != [()]
         return self.logp(x) if by_block and self.space.is_plain else None
+
+    def tapped(self, tap: Tap) -> "Model":
+        return dataclasses.replace(self, logp=dataclasses.replace(self.logp, tap=tap))
+
+    def with_last_held(self, z: Array) -> "Model":
+        return dataclasses.replace(self, space=self.space.with_last_held(z))
 
     def pin(self, parts: tuple[Part, ...], values: Any) -> "Model":
         """The model of what is left when some parts are held at natural values."""
@@ -146,6 +152,12 @@ class View(Integrand):
 
     def limits(self) -> Array:
         return self.inner.limits()
+
+    def tapped(self: Any, tap: Tap) -> "View":
+        return dataclasses.replace(self, inner=self.inner.tapped(tap))
+
+    def with_last_held(self: Any, z: Array) -> "View":
+        return dataclasses.replace(self, inner=self.inner.with_last_held(self.move(z)[0]))
 
     @property
     def programs(self) -> tuple[Program, ...]:

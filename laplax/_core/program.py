@@ -7,6 +7,7 @@ of the same shape compile nothing, and a closure that changed can never give a s
 import collections
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -19,8 +20,8 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from laplax import _logistic
 from laplax._core import fingerprint
-from laplax._core.small_matrices import replacement
 from laplax._pytree import pytree, static
+from laplax._small_matrices import replacement
 
 # XLA turns these powers into cheaper operations, if it can see them.
 _CHEAP_POWERS = (-2, -1, -0.5, 0.5, 1, 2, 3)
@@ -31,6 +32,10 @@ _FASTER: dict[str, Callable[..., Array]] = {
     "softplus": _logistic.softplus,
     "log_sigmoid": _logistic.log_sigmoid,
 }
+
+
+# Sees the output of each gather, by its number, and returns what is to stand in its place.
+Tap = Callable[[int, Array], Array]
 
 
 class _Step(NamedTuple):
@@ -146,10 +151,11 @@ class Code(fingerprint.Hashed):
         once, _, handed_on = self._stages
         return _run(once, self.data(arrays, numbers), handed_on)
 
-    def run(self, prepared: list[Array], arguments: list[Array]) -> Any:
+    def run(self, prepared: list[Array], arguments: list[Array], tap: Tap | None) -> Any:
         listing, (_, each_call, handed_on) = self.listing, self._stages
         slots, inputs = [*handed_on, *self.arguments], [*prepared, *arguments]
         values = listing.literals | dict(zip(slots, inputs, strict=True))
+        each_call = each_call if tap is None else _tapped(each_call, tap)
         return self._output_tree.unflatten(_run(each_call, values, listing.outputs))
 
     @functools.cached_property
@@ -172,6 +178,10 @@ class Code(fingerprint.Hashed):
     def primitives(self) -> set[str]:
         """Those that the arguments pass through."""
         return {equation.primitive.name for equation in self._all_equations}
+
+    @property
+    def output_shapes(self) -> list[tuple[int, ...]]:
+        return [self.listing.avals[slot].shape for slot in self.listing.outputs]
 
     @property
     def uses_arguments(self) -> bool:
@@ -204,6 +214,22 @@ class _Held(Code):
         return self.listing.literals | dict(zip(slots, arrays, strict=True))
 
 
+def _tapped(steps: list[_Step], tap: Tap) -> list[_Step]:
+    def with_tap(number: int, step: _Step) -> _Step:
+        return step._replace(run=lambda *inputs: [tap(number, *step.run(*inputs))])
+
+    numbers = itertools.count()
+    return [with_tap(next(numbers), step) if _is_gather(step.equation) else step for step in steps]
+
+
+def _is_gather(equation: Any) -> bool:
+    if equation is None:
+        return False
+    name = equation.params.get("name", equation.primitive.name).lstrip("_")
+    gathers = name in ("gather", "take", "take_along_axis")
+    return gathers and jnp.issubdtype(equation.outvars[0].aval.dtype, jnp.floating)
+
+
 def _run(steps: list[_Step], values: dict[int, Any], wanted: Sequence[int]) -> list[Array]:
     for step in steps:
         results = step.run(*(values[slot] for slot in step.inputs))
@@ -213,9 +239,14 @@ def _run(steps: list[_Step], values: dict[int, Any], wanted: Sequence[int]) -> l
 
 def _is_opened(equation: JaxprEqn) -> bool:
     """A user's jitted function may close over data, and one of JAX's may hide a small matrix."""
-    if not fingerprint.is_from_jax(equation.params["jaxpr"]):
+    if not fingerprint.is_sealed(equation.params["jaxpr"]):
         return True
-    return _hides_small_matrix(equation.params["jaxpr"]) and not _faster(equation)
+    function = equation.params["jaxpr"]
+    return (
+        fingerprint.is_from_jax(function)
+        and _hides_small_matrix(function)
+        and not _faster(equation)
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -265,6 +296,7 @@ class Program:
     code: Code = static()
     arrays: list[Array]
     numbers: list[Any] | None  # scalars, packed by dtype; None once prepared
+    tap: Tap | None = static(default=None)
 
     def prepared(self) -> "Program":
         """The same function, with all that does not depend on its arguments worked out."""
@@ -280,7 +312,7 @@ class Program:
         return Program(code, [*self.prepared().arrays, *leaves], []).prepared()
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.code.run(self.prepared().arrays, jax.tree.leaves(arguments))
+        return self.code.run(self.prepared().arrays, jax.tree.leaves(arguments), self.tap)
 
 
 def trace(function: Callable[..., Any], *examples: Any) -> tuple[Program, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from laplax._pytree import pytree, static
-from laplax._supports import Fixed, Pinned, Shape, Support
+from laplax._supports import Fixed, Pinned, Shape, SumToZero, Support, real
 
 
 class Part(NamedTuple):
@@ -39,6 +39,15 @@ class Space:
     @property
     def is_one_number(self) -> bool:
         return [math.prod(shape) for shape in self.shapes] == [1]
+
+    @property
+    def block_counts(self) -> set[int]:
+        """How many independent blocks there could be."""
+        return {
+            self.size // width
+            for width in range(1, min(self.size, 512) + 1)
+            if not self.size % width
+        }
 
     @property
     def is_plain(self) -> bool:
@@ -72,6 +81,18 @@ class Space:
         supports = (*self.supports[:leaf], support, *self.supports[leaf + 1 :])
         sizes = (*self.sizes[:leaf], support.size(self.shapes[leaf]), *self.sizes[leaf + 1 :])
         return dataclasses.replace(self, sizes=sizes, supports=supports)
+
+    def untied(self) -> "Space":
+        """With every field that sums to zero set free."""
+        space = self
+        for leaf, (support, shape) in enumerate(zip(self.supports, self.shapes, strict=True)):
+            if isinstance(support, SumToZero) and len(shape) == 1:
+                space = space._with(leaf, real)
+        return space
+
+    def with_last_held(self, z: Array) -> "Space":
+        pairs = zip(self.supports, jax.tree.leaves(self.constrain(z)[0]), strict=True)
+        return dataclasses.replace(self, supports=tuple(s.with_last_held(x) for s, x in pairs))
 
     def isolate(self, parts: tuple[Part, ...]) -> tuple["Space", tuple[int, ...], "Space"]:
         """A chart in which some parts have coordinates of their own; those; and their space."""

@@ -1,6 +1,6 @@
 """Tracing a user's function, with errors in the user's terms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import jax
@@ -46,16 +46,16 @@ def trace_scalar(
     name: str,
     example: Any,
     args: tuple[Any, ...],
-    terms: int | None = None,
+    terms: Container[int] = (),
 ) -> Program:
-    """A program that returns one real number in the working precision, or so many terms of one."""
+    """A program that returns one real number in the working precision, or a vector of its terms."""
 
     def checked(x: Any, *args: Any) -> Any:
         value = function(x, *args)
         shape = () if isinstance(value, int | float) else getattr(value, "shape", None)
-        if shape not in ((), (terms,)):
+        if shape != () and not (shape and len(shape) == 1 and shape[0] in terms):
             got = f"an array of shape {shape}" if shape else f"a {type(value).__name__}"
-            got += f", and not one term for each of its {terms:,} blocks" if terms else ""
+
             raise NotScalarError(Status.NOT_SCALAR.explain(name, got), Status.NOT_SCALAR)
         if jnp.iscomplexobj(value):
             raise TypeError(f"{name} must return a real number, but it returned a complex one.")
@@ -75,3 +75,8 @@ def unflatten(flat: Array, like: Any) -> Any:
     leaves, tree = jax.tree.flatten(like)
     pieces = jnp.split(flat, np.cumsum([leaf.size for leaf in leaves])[:-1])
     return tree.unflatten(p.reshape(leaf.shape) for p, leaf in zip(pieces, leaves, strict=True))
+
+
+def name_of(key: Any) -> Any:
+    """Of an entry of a dict, a named tuple or a dataclass, from its key in a path."""
+    return getattr(key, "name", key.key if isinstance(key, jax.tree_util.DictKey) else None)

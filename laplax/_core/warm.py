@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from laplax._batching import repeat, when_needed
+from laplax._batching import any_lane, repeat, when_needed
 from laplax._core.integrand import Integrand, Peak, expansion_about
 from laplax._core.misfit import breaks_structure
 from laplax._core.newton import Newton, check_smooth, is_definite
@@ -19,14 +19,16 @@ from laplax._core.precision import by_precision
 from laplax._hessians.base import Factor
 from laplax._status import Status
 
-_MOST_STEPS = 12
+_MOST_STEPS = 20
+_COSTLY = 12  # in gradients
 
 
 class _Steps(NamedTuple):
     z: Array
     factor: Factor
     decrement: Array  # before the last step
-    contraction: Array  # of the decrement in that step
+    contraction: Array  # of the decrement, between the last two steps
+    expected: Array  # the same for the next step, were it to reuse the factor
     count: Array
 
 
@@ -58,33 +60,43 @@ def _plain_steps(integrand: Integrand, start: Array, solver: Newton) -> tuple[Ar
         1e-5 / math.sqrt(100 + size), 1e-5 * math.sqrt(size)
     )
 
+    # A costly factor is kept for as long as it contracts fast, and a cheap one for a last step.
+    is_costly = structure.cost(size) >= _COSTLY
+
+    def is_at_mode(state: _Steps) -> Array:
+        fast = (state.count > 1) & (state.contraction >= 0) & (state.contraction < 1e-2)
+        exact = (state.count > 0) & (state.decrement < by_precision(1e-26, 1e-12) * size)
+        return (state.decrement >= 0) & (
+            exact | (fast & (state.decrement * state.expected < tolerance**2))
+        )
+
     def advance(integrand: Integrand, state: _Steps) -> _Steps:
-        _, gradient, matrix = structure.evaluate(integrand, state.z)
-        factor = structure.factorise(matrix)
+        def with_new_factor() -> tuple[Array, Factor]:
+            _, gradient, matrix = structure.evaluate(integrand, state.z)
+            return gradient, structure.factorise(matrix)
+
+        suffices = state.decrement * state.expected**2 < tolerance**2
+        keeps = (state.count > 0) & (suffices | (is_costly & (state.expected < 0.02)))
+        keeps = ~any_lane(~keeps & running(state))
+        gradient, factor = jax.lax.cond(
+            keeps, lambda: (jax.grad(integrand.__call__)(state.z), state.factor), with_new_factor
+        )
         step = factor.solve(gradient)
         decrement = jnp.sum(gradient * step)
-        return _Steps(
-            state.z + step, factor, decrement, decrement / state.decrement, state.count + 1
-        )
+        contraction = decrement / state.decrement
+        # A new factor squares the contraction, and an old one repeats it.
+        expected = jnp.where(keeps, 4 * contraction, 8 * contraction**2)
+        expected = jnp.where(state.count == 0, decrement / (size if is_costly else 4), expected)
+        return _Steps(state.z + step, factor, decrement, contraction, expected, state.count + 1)
 
     def running(state: _Steps) -> Array:
-        # Each step squares the contraction. The last step, on an old factor, repeats it.
-        contraction = jnp.where(state.count > 1, state.contraction**2, state.decrement / 10)
-        more = state.decrement * contraction**2 > tolerance**2 / 16
         steady = (state.contraction < 0.5) & (state.contraction >= 0)
-        return (state.count == 0) | (
-            more & steady & (state.count < min(_MOST_STEPS, solver.max_steps))
-        )
+        return steady & ~is_at_mode(state) & (state.count < min(_MOST_STEPS, solver.max_steps))
 
-    blank = structure.blank_factor(size)
-    first = _Steps(start, blank, jnp.array(jnp.inf), jnp.zeros(()), jnp.int32(0))
+    zero = jnp.zeros(())
+    first = _Steps(start, structure.blank_factor(size), zero + jnp.inf, zero, zero, jnp.int32(0))
     end = repeat(running, advance, integrand, first, structure.footprint(size, integrand.footprint))
-
-    gradient = jax.grad(integrand.__call__)(end.z)
-    step = end.factor.solve(gradient)
-    decrement = jnp.sum(gradient * step)
-    contraction = decrement / end.decrement
-    fast = (contraction >= 0) & (contraction < 1e-2) & (decrement >= 0)
-    converged = fast & (4 * contraction * decrement < tolerance**2)
-    converged |= (decrement >= 0) & (decrement < by_precision(1e-26, 1e-12) * size)
-    return jnp.where(fast | converged, end.z + step, start), converged
+    converged = is_at_mode(end)
+    return jnp.where(
+        converged | ((end.contraction >= 0) & (end.contraction < 0.1)), end.z, start
+    ), converged

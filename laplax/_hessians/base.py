@@ -140,6 +140,10 @@ def take(vector: Array, index: np.ndarray) -> Array:
     return jnp.asarray(vector).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def add_at(vector: Array, index: np.ndarray, values: Any) -> Array:
+    return vector.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def log_det_by_inverse(
     pivots: Array, slope: Callable[[Any], Array], factored: Any, matrix: Array
 ) -> Array:

@@ -40,6 +40,9 @@ class Moved(NamedTuple):
     def reverse_only(self) -> bool:
         return self.inner.reverse_only
 
+    def tapped(self, tap: Callable[[int, Array], Array]) -> "Moved":
+        return self._replace(inner=self.inner.tapped(tap))  # type: ignore[attr-defined]
+
 
 def products(objective: Objective, z: Array, seeds: Array) -> tuple[Array, Array, Array]:
     """The value, the gradient, and H times each row of `seeds`."""

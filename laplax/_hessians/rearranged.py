@@ -11,6 +11,7 @@ from jax import Array
 
 from laplax._hessians.base import Factor, Known, Leaf, Structure, size_of, take
 from laplax._hessians.products import Moved, Objective
+from laplax._hessians.tied import Fields, Tied
 from laplax._pytree import pytree, static
 
 
@@ -133,4 +134,7 @@ def without(structure: Structure, size: int, held: tuple[int, ...]) -> Structure
     if structure.is_dense:
         return structure
     free = ~np.isin(np.arange(size), held)
+    if isinstance(structure, Tied):
+        inner, fields = without(structure.inner, size, held), structure.fields.members[:, free]
+        return Tied(inner, Fields(fields)) if fields.any() else inner
     return rearranged(structure, np.where(free, np.cumsum(free) - 1, -1))

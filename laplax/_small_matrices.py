@@ -55,7 +55,7 @@ def _triangular_solve(
     return [jnp.stack([solved[i] for i in sorted(solved)], -2 if left_side else -1)]
 
 
-def _eliminate(a: Array, b: Array) -> tuple[Array, Array, Array]:
+def eliminate(a: Array, b: Array) -> tuple[Array, Array, Array]:
     """Gauss-Jordan with row swaps: a⁻¹b, the sign of the determinant, and the log of its size."""
     size, batch = a.shape[-1], jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     both = jnp.concatenate([jnp.broadcast_to(m, batch + m.shape[-2:]) for m in (a, b)], -1)
@@ -74,7 +74,7 @@ def _eliminate(a: Array, b: Array) -> tuple[Array, Array, Array]:
 
 
 def _solve(a: Array, b: Array) -> list[Array]:
-    return [_eliminate(a, b[:, None])[0][..., 0] if b.ndim == 1 else _eliminate(a, b)[0]]
+    return [eliminate(a, b[:, None])[0][..., 0] if b.ndim == 1 else eliminate(a, b)[0]]
 
 
 _UNROLLED: dict[str, Callable[..., list[Array]]] = {
@@ -82,5 +82,5 @@ _UNROLLED: dict[str, Callable[..., list[Array]]] = {
     "triangular_solve": _triangular_solve,
     "jnp.solve": _solve,
     "jnp.inv": lambda a: _solve(a, jnp.eye(a.shape[-1], dtype=a.dtype)),
-    "jnp.slogdet": lambda a: list(_eliminate(a, a[..., :0])[1:]),
+    "jnp.slogdet": lambda a: list(eliminate(a, a[..., :0])[1:]),
 }
