@@ -9,6 +9,7 @@ from laplax._api.laplace import laplace
 from laplax._api.log_det import log_det
 from laplax._api.marginal import marginal
 from laplax._api.marginalize import MarginalLikelihood, marginalize
+from laplax._api.nested import nested
 from laplax._api.probability import probability
 from laplax._api.structure import structure
 from laplax._core.newton import Newton
@@ -22,6 +23,7 @@ from laplax._results.diagnosis import Diagnosis
 from laplax._results.estimate import Estimate
 from laplax._results.fit import Fit
 from laplax._results.gaussian import Gaussian
+from laplax._results.posterior import Posterior
 from laplax._results.profile import Profile
 from laplax._rules.corrected import Corrected
 from laplax._rules.gauss_hermite import GaussHermite
@@ -61,6 +63,7 @@ __all__ = [
     "LaplaxError",
     "MarginalLikelihood",
     "Newton",
+    "Posterior",
     "Profile",
     "Quadrature",
     "SecondOrder",
@@ -78,6 +81,7 @@ __all__ = [
     "log_det",
     "marginal",
     "marginalize",
+    "nested",
     "ordered",
     "positive",
     "positive_definite",

@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
 from laplax._api.failure import describe_search, raise_on_failure
 from laplax._batching import map_in_chunks, select
+from laplax._core.delta import mean_shift
 from laplax._core.integrand import Model, Peak
 from laplax._core.modes import hunt
 from laplax._core.newton import Newton, check_smooth
@@ -23,7 +24,6 @@ from laplax._rules.frame import LARGEST_FRAMED, has_frame
 from laplax._rules.importance import Importance, check_key
 from laplax._rules.laplace import Laplace
 from laplax._rules.lookout import with_lookout
-from laplax._rules.probed import mean_shift
 from laplax._status import Status
 
 _REACH = 2.0  # in sd, of the probes of each parameter's shape

@@ -11,13 +11,12 @@ from jax.tree_util import Partial
 from laplax._api.arguments import DEFAULT_SOLVER, child_names
 from laplax._api.failure import raise_on_failure
 from laplax._api.latent import build_likelihood, describe_summit
-from laplax._api.selection import select_number
+from laplax._api.selection import select_target
 from laplax._core.likelihood import Likelihood
 from laplax._core.newton import Newton
 from laplax._core.optimum import Optimum
-from laplax._core.profile import Target, trace_profile
+from laplax._core.profile import trace_profile
 from laplax._core.rule import Rule
-from laplax._core.space import Part
 from laplax._core.summit import Summit, find_summit
 from laplax._hessians.base import Structure
 from laplax._results.fit import Fit
@@ -101,9 +100,7 @@ def _maximise(likelihood: Likelihood, u0: Any, theta0: Any, progress: bool) -> S
 
 
 def _profile(optimum: Optimum, of: Any, throw: bool) -> Profile:
-    choice, name = select_number(of, optimum.likelihood.parameters)
-    parameters = optimum.likelihood.parameters
-    target = Target.of_entry(parameters, choice) if isinstance(choice, Part) else Target.of(choice)
+    target, name = select_target(of, optimum.likelihood.parameters)
     trace = trace_profile(optimum, target)
     raise_on_failure(
         trace.status,

@@ -16,7 +16,7 @@ from laplax._api.failure import describe_search, name_suspects, raise_on_failure
 from laplax._api.selection import as_dense, changes_fields, condition, entry_behind, select_parts
 from laplax._core.curve import Curve, first_failure
 from laplax._core.integrand import Model, Peak, Statistic
-from laplax._core.marginal import EntrySlices, Region
+from laplax._core.marginal import EntrySlices
 from laplax._core.newton import Newton
 from laplax._core.rule import Rule
 from laplax._core.space import Part
@@ -139,7 +139,7 @@ def _target_of(of: Any, model: Model, x0: Any, at: Any, normalize: bool) -> tupl
     parts = select_parts(of, x0, space, "of")
     kept, keys = space.isolate(parts)[2], of if isinstance(of, tuple | list) else (of,)
     named = all(isinstance(key, str) for key in keys)
-    name, entries = " and ".join(keys if named else map(space.name, parts)), Region(kept).entries
+    name, entries = " and ".join(keys if named else map(space.name, parts)), kept.entries
     if kept.size > 2 and normalize:
         raise ValueError(
             f"of={of!r} has {kept.size} dimensions, and a density of more than two cannot be "

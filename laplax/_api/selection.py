@@ -13,6 +13,7 @@ from laplax._api.arguments import child_names
 from laplax._core.integrand import Model
 from laplax._core.program import Program
 from laplax._core.space import Part, Space
+from laplax._core.target import Target
 from laplax._core.user_function import trace_scalar
 from laplax._hessians.dense import MAX_SIZE, Dense
 from laplax._results.base import as_floats, concrete
@@ -42,14 +43,14 @@ def select_parts(choice: Any, x0: Any, space: Space, argument: str) -> tuple[Par
     return parts
 
 
-def select_number(of: Any, space: Space) -> tuple[Part | Program, str]:
+def select_target(of: Any, space: Space) -> tuple[Target, str]:
     """The one entry that `of` names or picks, or else its function; and a label."""
     if callable(of):
         function = trace_scalar(of, "of", space.example(), ())
         part = entry_behind(function, space)
         if part is None:
             name = getattr(of, "__name__", "<lambda>").replace("<lambda>", "of")
-            return function, f"{name}({space.root})"
+            return Target.of(function, space), f"{name}({space.root})"
     else:
         part, *more = select_parts((of,), space.example(), space, "of")
         if more or part.entry is None:
@@ -58,7 +59,7 @@ def select_number(of: Any, space: Space) -> tuple[Part | Program, str]:
             )
     if _is_given(space.supports[part.leaf], space.shapes[part.leaf], part.entry):
         raise ValueError(f"{space.name(part)} is fixed.")
-    return part, of if isinstance(of, str) else space.name(part)
+    return Target.of(part, space), of if isinstance(of, str) else space.name(part)
 
 
 def entry_behind(function: Program, space: Space) -> Part | None:

@@ -134,7 +134,9 @@ class Curve:
             if self.size:
                 return rule.integrate(integrand, peak, None, overruled)
             log_value = sum(integrand.parts(peak.z), jnp.zeros(()))
-            return Integral(log_value, peak.status_given(log_value), error=0.0)
+            return Integral(
+                log_value, peak.status_given(log_value), integrand.noise, integrand.error
+            )
 
         footprint = max(self.footprint, self._example.footprint * rule.lanes(self.size))
         found = map_in_chunks(at, footprint, points, jax.lax.stop_gradient(peaks))

@@ -1,4 +1,4 @@
-"""The delta method: variances of functions of a Gaussian whose precision is factorised."""
+"""Moments around a mode, to first order: variances by the delta method, and the mean."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from laplax._batching import map_in_chunks
+from laplax._core.integrand import Integrand, expansion_about
 from laplax._core.space import Space
 from laplax._hessians.base import Factor
 from laplax._supports import Interval, SumToZero
@@ -45,3 +46,10 @@ def natural_variances(space: Space, z: Array, factor: Factor) -> Any:
         return variances_of(lambda z: leaves(z)[i].ravel(), z, factor, 1).reshape(space.shapes[i])
 
     return space.tree.unflatten(map(of_leaf, range(len(slopes))))
+
+
+def mean_shift(integrand: Integrand, z: Array, factor: Factor) -> tuple[Array, Array]:
+    """From the mode to the mean, to first order; and its squared length in sd."""
+    force = -jax.grad(lambda z: expansion_about(integrand, z).factor.log_det)(z) / 2
+    shift = factor.solve(force)
+    return shift, force @ shift

@@ -58,6 +58,11 @@ class Integrand(abc.ABC):
         """How far the log density may stray from a smooth function, beyond rounding."""
         return 0.0
 
+    @property
+    def error(self) -> float:
+        """Of the log density itself. NaN if it is an approximation whose error is not known."""
+        return 0.0
+
     def landmarks(self) -> Array:
         """In one dimension: places that may hold mass away from the mode. NaN for none."""
         return jnp.zeros(0)

@@ -1,7 +1,6 @@
 """The slices of a model at fixed values of some of its entries."""
 
 import dataclasses
-import math
 
 import jax
 import jax.numpy as jnp
@@ -24,10 +23,6 @@ class Region:
     """Where several variables live, with the maps of an `Interval` along a last axis."""
 
     space: Space
-
-    @property
-    def entries(self) -> int:
-        return sum(map(math.prod, self.space.shapes))
 
     def split(self, point: Array) -> list[Array]:
         return unflatten(point, self.space.example())

@@ -15,41 +15,14 @@ from laplax._batching import select
 from laplax._core.delta import variances_of
 from laplax._core.likelihood import Likelihood, Point
 from laplax._core.optimum import Optimum
-from laplax._core.program import Program
-from laplax._core.space import Part, Space
 from laplax._core.summit import find_summit
+from laplax._core.target import Target
 from laplax._pytree import pytree
 from laplax._status import Status, is_success
-from laplax._supports import Interval, real
 
 POINTS = 40  # on each side
 DEPTH = 4.5  # in sd, as the root of twice the fall in the log likelihood
 _STRIDE = 0.5  # likewise
-
-
-@pytree
-class Target:
-    """g, as a coordinate that `support` maps to its natural scale."""
-
-    function: Program | None
-    entry: Any  # among all the entries of θ
-    support: Interval
-
-    @classmethod
-    def of(cls, function: Program) -> "Target":
-        return cls(function, None, real)
-
-    @classmethod
-    def of_entry(cls, space: Space, part: Part) -> "Target":
-        support: Any = space.isolate((part,))[2].supports[0]
-        earlier = sum(leaf.size for leaf in jax.tree.leaves(space.example())[: part.leaf])
-        return cls(None, earlier + (part.entry or 0), support)
-
-    def __call__(self, theta: Any) -> Array:
-        if self.function is not None:
-            return self.function(theta)
-        entries = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(theta)])
-        return self.support.inverse(entries[self.entry])
 
 
 @pytree
@@ -59,7 +32,7 @@ class _Penalised(Likelihood):
     width: Array
 
     def g(self, t: Array) -> Array:
-        return self.target(self.parameters.constrain(t)[0])
+        return self.target(self.parameters, t)
 
     def extra(self, t: Array) -> Array:
         return -(((self.g(t) - self.centre) / self.width) ** 2) / 2

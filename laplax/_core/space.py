@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from laplax._pytree import pytree, static
-from laplax._supports import Fixed, Pinned, Shape, SumToZero, Support, real
+from laplax._supports import Fixed, Interval, Pinned, Shape, SumToZero, Support, real
 
 
 class Part(NamedTuple):
@@ -35,6 +35,10 @@ class Space:
     @property
     def size(self) -> int:
         return sum(self.sizes)
+
+    @property
+    def entries(self) -> int:
+        return sum(map(math.prod, self.shapes))
 
     @property
     def is_one_number(self) -> bool:
@@ -81,6 +85,16 @@ class Space:
         supports = (*self.supports[:leaf], support, *self.supports[leaf + 1 :])
         sizes = (*self.sizes[:leaf], support.size(self.shapes[leaf]), *self.sizes[leaf + 1 :])
         return dataclasses.replace(self, sizes=sizes, supports=supports)
+
+    def unbounded(self) -> "Space":
+        """With the coordinates of each interval in place of its entries."""
+        bounded = [isinstance(s, Interval) and not s.is_real for s in self.supports]
+        supports = tuple(real if b else s for b, s in zip(bounded, self.supports, strict=True))
+        return dataclasses.replace(self, supports=supports) if any(bounded) else self
+
+    def flat(self) -> "Space":
+        """The coordinates themselves, as one vector."""
+        return Space(jax.tree.structure(0), ((self.size,),), (self.size,), (real,))
 
     def untied(self) -> "Space":
         """With every field that sums to zero set free."""

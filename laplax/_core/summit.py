@@ -20,6 +20,7 @@ from laplax._core.ascent import Ascent, Plan, ascend, tolerance
 from laplax._core.likelihood import Likelihood, Point
 from laplax._core.misfit import breaks_structure
 from laplax._core.precision import by_precision
+from laplax._hessians.dense import eigenpairs
 from laplax._status import Status
 
 _RUNNING = -1
@@ -103,9 +104,7 @@ class _Curvature(NamedTuple):
 def _curvature(information: Array, scale: Array) -> _Curvature:
     """A parameter with a scale of zero is held."""
     scaled = information * scale * scale[:, None]
-    # Batched LAPACK calls can deadlock a small thread pool.
-    eigh = jax.custom_batching.sequential_vmap(lambda matrix: jnp.linalg.eigh(matrix))
-    values, vectors = eigh(scaled + jnp.diag(1.0 * (scale == 0)))
+    values, vectors = eigenpairs(scaled + jnp.diag(1.0 * (scale == 0)))
     sds = jax.lax.rsqrt(jnp.maximum(jnp.abs(values), _least_curvature() / 10))
     return _Curvature(scale[:, None] * vectors * sds, values[0], vectors[:, 0])
 

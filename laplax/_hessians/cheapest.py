@@ -11,12 +11,11 @@ from laplax._hessians.blocks import Blocks, Diagonal
 from laplax._hessians.bordered import Bordered
 from laplax._hessians.colouring import find_hubs
 from laplax._hessians.dense import MAX_SIZE, Dense
-from laplax._hessians.panels import Pattern
+from laplax._hessians.panels import LARGEST_DENSE, Pattern
 from laplax._hessians.rearranged import rearranged
 from laplax._hessians.sparse import Sparse
 
 _WIDEST_BAND, _WIDEST_BORDER = 6, 32
-_LARGEST_DENSE = 150  # up to here a sparse factorisation gains less than it costs to compile
 
 
 def cheapest(pattern: Pattern, leaves: list[Leaf]) -> Structure:
@@ -24,7 +23,7 @@ def cheapest(pattern: Pattern, leaves: list[Leaf]) -> Structure:
     simple = _simple(graph, leaves) or _bordered(graph, leaves)
     if simple is not None:
         return simple
-    if size <= _LARGEST_DENSE or graph.nnz > size**2 / 4:
+    if size <= LARGEST_DENSE or graph.nnz > size**2 / 4:
         return Dense()
     filled = pattern.layout.slot_count > size**2 / 2
     return Dense() if filled and size <= MAX_SIZE else Sparse(pattern)

@@ -82,6 +82,11 @@ class Dense(Structure):
         return _factorise(matrix)
 
 
+def eigenpairs(matrix: Array) -> tuple[Array, Array]:
+    # Batched LAPACK calls can deadlock a small thread pool.
+    return jax.custom_batching.sequential_vmap(lambda matrix: jnp.linalg.eigh(matrix))(matrix)
+
+
 def _in_one_dimension(objective: Objective, z: Array) -> tuple[Array, Array, Array]:
     def value_and_slope(z: Array) -> tuple[Array, Array]:
         return jax.jvp(objective, (z,), (jnp.ones(1),))

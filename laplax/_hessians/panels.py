@@ -16,6 +16,8 @@ from laplax._hessians.dense import Dense, DenseFactor, product
 from laplax._hessians.supernodes import Batch, Layout, analyse
 from laplax._pytree import pytree, static
 
+LARGEST_DENSE = 150  # up to here a sparse factorisation gains less than it costs to compile
+
 
 class Pattern(Known):
     """Which entries of a symmetric matrix are stored: the diagonal, then one triangle."""
@@ -156,8 +158,13 @@ def log_determinant(pattern: Pattern, lower: Array, upper: Array) -> Array:
     (diagonal, below), above = jnp.split(lower, [pattern.size]), upper[pattern.size :]
     tolerance = 1e3 * jnp.finfo(lower.dtype).eps * jnp.max(jnp.abs(lower))
     symmetric = jnp.all(jnp.abs(above - below) <= tolerance)
-    factor = factorise(pattern, jnp.concatenate([diagonal, (above + below) / 2]))
-    return factor.log_det * jnp.where(symmetric, 1, jnp.nan)
+    entries = jnp.concatenate([diagonal, (above + below) / 2])
+    if pattern.size > LARGEST_DENSE:
+        log_det = factorise(pattern, entries).log_det
+    else:
+        triangle = jnp.zeros((pattern.size,) * 2).at[pattern.rows, pattern.columns].set(entries)
+        log_det = Dense().factorise(_mirrored(triangle)).log_det
+    return log_det * jnp.where(symmetric, 1, jnp.nan)
 
 
 @jax.jit

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from laplax._core.derivatives import nan_unless
 from laplax._status import Status, is_success
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -114,6 +115,12 @@ def per_member(method: Method) -> Method:
         return jax.vmap(lambda member: mapped(member, *arguments, **options))(self)
 
     return cast(Method, mapped)
+
+
+def computed(method: Callable[..., Any]) -> Any:
+    """A property that is worked out when asked for, and is NaN after a failure."""
+    marked = functools.wraps(method)(lambda self: nan_unless(self.ok, method(self)))
+    return property(per_member(jax.jit(marked)))
 
 
 def per_member_with_key(method: Method) -> Method:

@@ -20,7 +20,7 @@ from laplax._core.space import Space
 from laplax._core.user_function import flatten, trace_user, unflatten
 from laplax._hessians.base import Structure
 from laplax._pytree import pytree
-from laplax._results.base import Result, per_member, per_member_with_key
+from laplax._results.base import Result, computed, per_member, per_member_with_key
 from laplax._results.gaussian import Gaussian
 from laplax._results.profile import Profile
 from laplax._results.tables import entry_labels, leaf_labels, table
@@ -30,12 +30,6 @@ from laplax._status import Status
 class Derived(NamedTuple):
     value: Any
     se: Any
-
-
-def _computed(method: Callable[..., Any]) -> Any:
-    """A property that is worked out when asked for, and is NaN for a failed fit."""
-    marked = functools.wraps(method)(lambda self: nan_unless(self.ok, method(self)))
-    return property(per_member(jax.jit(marked)))
 
 
 @pytree
@@ -64,16 +58,16 @@ class Fit(Result):
     def _parameters(self) -> Space:
         return self._optimum.likelihood.parameters
 
-    @_computed
+    @computed
     def theta(self) -> Any:
         """The estimate, shaped like `theta0`."""
         return self._parameters.constrain(self._optimum.t)[0]
 
-    @_computed
+    @computed
     def log_likelihood(self) -> Array:
         return self._optimum.value
 
-    @_computed
+    @computed
     def aic(self) -> Array:
         """Counts the parameters that are not fixed."""
         return 2 * self._parameters.size - 2 * self._optimum.value
@@ -85,26 +79,26 @@ class Fit(Result):
         moves = jax.vmap(response)(optimum.parameter_factor().inverse_root)
         return moves, jnp.all(moves == 0, 0) & (response(1.0 * optimum.summit.held) != 0)
 
-    @_computed
+    @computed
     def se(self) -> Any:
         """Standard errors from the exact Hessian, shaped like `theta0`. Zero for what is fixed."""
         moves, on_boundary = self._responses()
         errors = jnp.where(on_boundary, jnp.nan, _root(jnp.sum(moves**2, 0)))
         return unflatten(errors, self._parameters.example())
 
-    @_computed
+    @computed
     def cov(self) -> Array:
         """The covariance matrix of the entries of theta, in `ravel_pytree` order."""
         moves, on_boundary = self._responses()
         covariance = jnp.matmul(moves.T, moves, precision="highest")
         return jnp.where(on_boundary | on_boundary[:, None], jnp.nan, covariance)
 
-    @_computed
+    @computed
     def latent(self) -> Any:
         """The mode of the latents at the estimate, shaped like `u0`."""
         return self._optimum.likelihood.joint.space.constrain(self._optimum.z)[0]
 
-    @_computed
+    @computed
     def latent_sd(self) -> Any:
         """Their standard errors, which include the uncertainty in theta."""
         return jax.tree.map(_root, natural_variances(*self._optimum.joint())[0])

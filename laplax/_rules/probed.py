@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from laplax._batching import map_in_chunks
-from laplax._core.integrand import Integrand, Peak, Statistic, expansion_about, expansion_at
+from laplax._core.delta import mean_shift
+from laplax._core.integrand import Integrand, Peak, Statistic, expansion_at
 from laplax._core.rule import Integral, Means
 from laplax._core.vectors import scattered
 from laplax._hessians.base import Factor
@@ -71,13 +72,6 @@ class Probed(Corrected):
             return integral
         errors = spread_errors(mean, jax.lax.stop_gradient(shift_squared), z.size)
         return integral._replace(means=sampled_means(statistic, z + shift, factor, *errors))
-
-
-def mean_shift(integrand: Integrand, z: Array, factor: Factor) -> tuple[Array, Array]:
-    """From the mode to the mean, to first order; and its squared length in sd."""
-    force = -jax.grad(lambda z: expansion_about(integrand, z).factor.log_det)(z) / 2
-    shift = factor.solve(force)
-    return shift, force @ shift
 
 
 def _draw(factor: Factor, size: int, index: Any) -> Array:

@@ -1,0 +1,169 @@
+"""The posterior of θ at the points of a design, all solved as one batch."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from laplax._batching import map_in_chunks
+from laplax._core.curve import first_failure
+from laplax._core.derivatives import with_derivatives
+from laplax._core.design import Design, Warp
+from laplax._core.likelihood import Likelihood, latent_peak
+from laplax._core.precision import by_precision
+from laplax._core.summit import Summit
+from laplax._hessians.dense import Dense
+from laplax._pytree import pytree
+from laplax._status import Status
+
+_RADII = (2.5, 5.0, 10.0, 25.0, 60.0)  # in sd
+_MOST_ROUNDS = 4
+_HEAVY_FACE = 2e-3  # as a share of the mass
+
+
+@pytree
+class LogPosterior(Likelihood):
+    """Of t. The user's `logp` holds the prior of θ."""
+
+    def extra(self, t: Array) -> Array:
+        return self.parameters.constrain(t)[1]
+
+
+class _Nodes(NamedTuple):
+    modes: Array
+    values: Array
+    status: Array
+
+
+@pytree
+class Grid:
+    posterior: LogPosterior
+    design: Design
+    warp: Warp
+    nodes: _Nodes
+    log_weights: Array  # -inf where a solve failed
+
+    @property
+    def points(self) -> Array:
+        """In s. Where there is no mass the best point stands in, so that all is finite."""
+        return jnp.asarray(self.design.nodes)[self._usable]
+
+    @property
+    def modes(self) -> Array:
+        return self.nodes.modes[self._usable]
+
+    @property
+    def _usable(self) -> Array:
+        masses = self.nodes.values + self.log_weights
+        matters = masses > jnp.max(masses) - by_precision(40, 20)
+        return jnp.where(matters, jnp.arange(masses.size), jnp.argmax(masses))
+
+    @property
+    def log_masses(self) -> Array:
+        """Differentiable in the data. The points themselves stay put."""
+
+        def recompute(grid: Grid) -> Array:
+            posterior = grid.posterior.prepared()
+            again = grid.map(lambda s, z: posterior.around(z)(grid.warp(s)))
+            return jnp.where(grid._usable == jnp.arange(again.size), again, grid.nodes.values)
+
+        return with_derivatives(self.nodes.values, recompute, self) + self.log_weights
+
+    def prepared(self) -> "Grid":
+        return dataclasses.replace(self, posterior=self.posterior.prepared())
+
+    def map(self, function: Any, *more: Array) -> Any:
+        """`function(s, mode, ...)` at each point."""
+        return map_in_chunks(function, 2 * self.posterior.footprint, self.points, self.modes, *more)
+
+
+def lay_grid(original: LogPosterior, summit: Summit) -> tuple[Grid, Array, Array]:
+    """The grid, its status, and the point to blame for a failed solve."""
+    posterior, top = jax.lax.stop_gradient(original).prepared(), summit.point
+    design = Design.choose(top.t.size, posterior.footprint)
+    factor = Dense().factorise(summit.information)
+    axes, log_volume = factor.inverse_root, -factor.log_det / 2
+    _, response = jax.linearize(posterior.around(top.z).mode, top.t)
+    drifts = jax.vmap(response)(axes)
+    # The error of the design itself is far larger.
+    solver = dataclasses.replace(posterior.solver, tolerance=posterior.solver.tolerance or 1e-3)
+
+    def solve(offsets: Array) -> _Nodes:
+        def at(offset: Array) -> _Nodes:
+            t = top.t + jnp.matmul(offset, axes, precision="highest")
+            start = top.z + jnp.matmul(3 * jnp.tanh(offset / 3), drifts)
+            peak = latent_peak(posterior.model(t), start, posterior.rule, solver, checked=False)
+            value, status = posterior.integrate(t, peak)
+            status = jnp.where(
+                (status == Status.OK) & jnp.isnan(value), Status.NON_FINITE_START, status
+            )
+            return _Nodes(peak.z, jnp.where(status == Status.OK, value, -jnp.inf), status)
+
+        return map_in_chunks(at, posterior.footprint, offsets)
+
+    def advance(state: Any) -> Any:
+        rounds, warp, _, _ = state
+        s = jnp.asarray(design.nodes)
+        nodes = solve(warp.stretch(s))
+        log_weights = design.log_weights + warp.log_slopes(s) + log_volume
+        grid = Grid(None, design, warp, nodes, log_weights)  # type: ignore[arg-type]
+        heavy = _faces(design, jax.nn.softmax(nodes.values + log_weights)) > _HEAVY_FACE
+        wider = warp._replace(extents=warp.extents * jnp.where(heavy, 1.6, 1))
+        return rounds + 1, wider, grid, jnp.any(heavy)
+
+    extents, is_proper = _extents(solve, top.value, design)
+    first = (
+        jnp.int32(0),
+        Warp(top.t, axes, extents, jnp.asarray(design.reach)),
+        None,
+        jnp.array(True),
+    )
+    blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(advance, first)[2])
+    grid = jax.lax.while_loop(
+        lambda state: state[3] & (state[0] < _MOST_ROUNDS), advance, (*first[:2], blank, first[3])
+    )[2]
+    status, worst = _check(grid)
+    status = first_failure(~is_proper * Status.DIVERGENT, status)
+    return dataclasses.replace(grid, posterior=original), status, worst
+
+
+def _extents(solve: Any, top: Array, design: Design) -> tuple[Array, Array]:
+    """Where on each axis the density has fallen as a normal has at `reach`; and if it does."""
+    radii, size = np.array(_RADII), design.size
+    offsets = np.einsum("s,ij,r->sirj", [-1, 1], np.eye(size), radii).reshape(-1, size)
+    falls = (top - solve(jnp.asarray(offsets)).values).reshape(2 * size, -1)
+    falls = jax.lax.cummax(jnp.clip(falls, 0.51, 1e6), 1) + 1e-3 * radii
+    # On log scales this is exact for a normal tail and for an exponential one.
+    log_radii, depth = np.log([1, *radii]), np.log(design.reach**2 / 2)
+    extents = jax.vmap(lambda f: jnp.interp(depth, jnp.log(jnp.append(0.5, f)), log_radii))(falls)
+    return jnp.exp(extents).reshape(2, size), jnp.all(falls[:, -1] > 4)
+
+
+def _faces(design: Design, shares: Array) -> Array:
+    """The share of the mass on each outer face of a grid."""
+    if not design.side:
+        return jnp.zeros((2, design.size))
+    on_face = np.isclose(design.nodes, np.array([-1, 1])[:, None, None] * design.reach)
+    return jnp.sum(on_face * shares[:, None], 1)
+
+
+def _check(grid: Grid) -> tuple[Array, Array]:
+    """A failed point is harmless only if those next to it hold no mass to speak of."""
+    design, nodes = grid.design, grid.nodes
+    shares = jax.nn.softmax(nodes.values + grid.log_weights)
+    nearby, waves = jnp.ones_like(shares), jnp.zeros(())
+    if design.side:
+        cube, size = shares.reshape((design.side,) * design.size), design.size
+        nearby = jax.lax.reduce_window(
+            cube, 0.0, jax.lax.max, (3,) * size, (1,) * size, "SAME"
+        ).ravel()
+        signs = (-1.0) ** np.round((design.nodes + design.reach) / design.spacing)
+        waves = jnp.max(jnp.abs(jnp.sum(shares[:, None] * signs, 0)))
+    lost = jnp.where(nodes.status == Status.OK, 0, jnp.nan_to_num(nearby, nan=1))
+    worst = jnp.argmax(lost)
+    faults = [lost[worst] > 1e-3, jnp.any(_faces(design, shares) > 5 * _HEAVY_FACE), waves > 0.6]
+    status = jnp.select(faults, [nodes.status[worst], Status.DIVERGENT, Status.NOT_GAUSSIAN])
+    return status.astype(jnp.int32), worst

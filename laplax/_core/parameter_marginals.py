@@ -1,0 +1,80 @@
+"""Marginals of θ in the nested scheme, from fine lines through the design along one of its axes."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from laplax._core.design import Design
+from laplax._core.grid import Grid
+from laplax._core.mixture import Mixture, along_lines
+
+_BEYOND = 4.0  # in s, past the grid
+_LINES = 512  # for a composite design
+
+
+def parameter_mixture(grid: Grid, g: Callable[[Array], Array]) -> tuple[Mixture, Array]:
+    """The distribution of g(t), and which of its components are within reach of the design."""
+    design, warp = grid.design, grid.warp
+    fine = _fine_line(design)
+    rates = jax.grad(lambda s: g(warp(s)))(jnp.zeros(design.size))
+    axis = jnp.argmax(jnp.abs(jax.lax.stop_gradient(rates)))
+    others, log_masses = (_through_grid if design.side else _through_normal)(grid, axis, fine)
+    across = jnp.broadcast_to(others[:, None], (len(others), fine.size, design.size - 1))
+    along = jnp.broadcast_to(fine[:, None], (len(others), fine.size, 1))
+    s = jnp.roll(jnp.concatenate([along, across], -1), axis, -1)
+    log_masses += jax.nn.logsumexp(grid.log_masses) - jax.nn.logsumexp(log_masses)
+    values = jax.vmap(jax.vmap(g))(warp(s))
+    return along_lines(log_masses, values), jnp.abs(along).ravel() <= max(design.reach, 4) + 0.5
+
+
+def _fine_line(design: Design) -> np.ndarray:
+    step, reach = (0.05 if design.size <= 2 else 0.12), design.reach + _BEYOND
+    return np.linspace(-reach, reach, int(2 * reach / step))
+
+
+def _through_grid(grid: Grid, axis: Array, fine: np.ndarray) -> tuple[Array, Array]:
+    """The other coordinates of each line, in cyclic order from the axis; and its log masses."""
+    design, size = grid.design, grid.design.size
+    log_masses = grid.log_masses
+    # What is left of a standard normal is smooth enough to interpolate, and to hold level beyond.
+    floor = jax.lax.stop_gradient(jnp.max(log_masses)) - 40
+    cube = jnp.maximum(log_masses, floor).reshape((design.side,) * size)
+    turns = [
+        cube.transpose(np.roll(np.arange(size), -k)).reshape(design.side, -1) for k in range(size)
+    ]
+    rest = jnp.stack(turns)[axis].T + design.line**2 / 2
+    weights = _interpolation(design.line, np.clip(fine, -design.reach, design.reach))
+    others = design.nodes[: len(rest), 1:]
+    return jnp.asarray(others), jnp.matmul(rest, weights, precision="highest") - fine**2 / 2
+
+
+def _interpolation(nodes: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """(nodes, points): the weights of a cubic spline."""
+    from scipy.interpolate import CubicSpline  # slow to import
+
+    return CubicSpline(nodes, np.eye(nodes.size))(points).T
+
+
+def _through_normal(grid: Grid, axis: Array, fine: np.ndarray) -> tuple[Array, Array]:
+    """A composite design is too sparse to interpolate. It gives the mean of a normal in s."""
+    design = grid.design
+    mean = jnp.roll(jnp.sum(jax.nn.softmax(grid.log_masses)[:, None] * design.nodes, 0), -axis)
+    draws = np.random.default_rng(0).normal(size=(_LINES // 2, design.size - 1))
+    draws = np.linalg.qr(draws)[0] * np.sqrt(len(draws))
+    log_masses = jnp.broadcast_to(-((fine - mean[0]) ** 2) / 2, (_LINES, fine.size))
+    return mean[1:] + np.vstack([draws, -draws]), log_masses
+
+
+def draw_parameters(grid: Grid, key: Array, n: int) -> tuple[Array, Array]:
+    """Points by their mass, in order; and an s for each, spread about it with no added variance."""
+    design, shares = grid.design, jax.nn.softmax(grid.log_masses)
+    choice_key, noise_key = jax.random.split(key)
+    index = jnp.sort(jax.random.choice(choice_key, shares.size, (n,), p=shares))
+    mean = jnp.sum(shares[:, None] * design.nodes, 0)
+    variance = jnp.sum(shares[:, None] * (design.nodes - mean) ** 2, 0)
+    spread = jnp.minimum((0.5 * design.spacing) ** 2, variance / 2)
+    s = mean + jnp.sqrt(1 - spread / variance) * (jnp.asarray(design.nodes)[index] - mean)
+    return index, s + jnp.sqrt(spread) * jax.random.normal(noise_key, s.shape)

@@ -1,0 +1,172 @@
+"""The result of `nested`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.polynomial.hermite_e import hermegauss
+
+from laplax._batching import map_in_chunks
+from laplax._core.derivatives import nan_unless
+from laplax._core.grid import Grid
+from laplax._core.latent_marginals import draw_latents, latent_mixtures
+from laplax._core.mixture import Mixture, skewed
+from laplax._core.parameter_marginals import draw_parameters, parameter_mixture
+from laplax._core.rule import Rule
+from laplax._core.space import Space
+from laplax._core.user_function import flatten, unflatten
+from laplax._hessians.base import Structure
+from laplax._pytree import pytree
+from laplax._results.base import Result, computed, per_member, per_member_with_key
+from laplax._results.density import Density
+from laplax._results.tables import entry_labels, table
+from laplax._status import Status
+from laplax._supports import Interval, real
+
+_LATENTS_SHOWN = 10
+
+
+class Marginals(NamedTuple):
+    """Each is shaped like the start. `lower` and `upper` bound the central 95%."""
+
+    mean: Any
+    sd: Any
+    lower: Any
+    median: Any
+    upper: Any
+
+
+@pytree
+class Posterior(Result):
+    """The joint posterior of theta and the latents. All is on the natural scale."""
+
+    code: Array
+    _grid: Grid
+    _density: Callable[[Array, Grid, Any, bool], Density]
+
+    @property
+    def rule(self) -> Rule:
+        """How the latents were integrated out."""
+        return self._grid.posterior.rule
+
+    @property
+    def hessian(self) -> Structure:
+        """The structure that was used for the latents."""
+        return self._grid.posterior.joint.hessian
+
+    @computed
+    def log_evidence(self) -> Array:
+        """The log of the integral of `exp(logp)` over both."""
+        return jax.nn.logsumexp(self._grid.log_masses)
+
+    @computed
+    def theta(self) -> Marginals:
+        """The `mean`, `sd`, `lower`, `median` and `upper` of every entry of theta."""
+        space = self._grid.posterior.parameters
+        plain = space.unbounded()
+
+        def of_entry(entry: Array) -> tuple[Array, Array, Array]:
+            g = lambda t: flatten(plain.constrain(t)[0])[entry]  # noqa: E731
+            mixture, near = parameter_mixture(self._grid, g)
+            shares = jax.nn.softmax(mixture.log_masses, where=near)
+            return (
+                mixture.quantiles(),
+                jnp.where(shares > 0, mixture.means, g(self._grid.warp.centre)),
+                shares,
+            )
+
+        quantiles, values, shares = jax.lax.map(of_entry, jnp.arange(space.entries))
+        return _marginals(space, _moments(_bounded(space, values), shares), quantiles)
+
+    @computed
+    def latent(self) -> Marginals:
+        """The same for every latent, at about the cost of one selected inverse for each point."""
+        space = self._grid.posterior.joint.space
+        log_masses, means, sds, skews = latent_mixtures(self._grid, space.unbounded())
+        # Two nodes give the mean and variance of what no support has bent.
+        nodes, weights = hermegauss(2 if space.unbounded() is space else 7)
+        steps = skewed(nodes, skews[:, None, None]) if nodes.size > 2 else nodes
+        values = (means[..., None] + sds[..., None] * steps).reshape(len(means), -1)
+        shares = jnp.outer(jax.nn.softmax(log_masses), weights / weights.sum()).ravel()
+
+        def quantiles(*own: Array) -> Array:
+            return Mixture(log_masses, *own).quantiles()
+
+        found = map_in_chunks(quantiles, 8 * log_masses.size, means, sds, skews)
+        return _marginals(space, _moments(_bounded(space, values), shares), found)
+
+    @per_member
+    def marginal(self, of: Any) -> Density:
+        """The density of one number: an index, a name, or a smooth function of theta."""
+        return self._density(self.code, self._grid, of, False)
+
+    @per_member
+    def latent_marginal(self, of: Any) -> Density:
+        """The same for the latents. A function should depend mainly on one linear combination."""
+        return self._density(self.code, self._grid, of, True)
+
+    @per_member_with_key
+    @functools.partial(jax.jit, static_argnums=2)
+    def sample(self, key: Array, n: int) -> tuple[Any, Any]:
+        """`n` independent joint draws `(u, theta)`."""
+        grid, keys = self._grid, jax.random.split(key, 3)
+        index, s = draw_parameters(grid, keys[0], max(n, 1))
+        z, order = draw_latents(grid, index, s, keys[1]), jax.random.permutation(keys[2], n)
+        pairs = (grid.posterior.joint.space, z), (grid.posterior.parameters, grid.warp(s))
+        return nan_unless(
+            self.ok, tuple(jax.vmap(space.constrain)(x[order])[0] for space, x in pairs)
+        )
+
+    def summary(self) -> str:
+        """The evidence, and a row for each entry of theta and each latent."""
+        if self.code.ndim:
+            raise ValueError("This Posterior is a batch. Print one member, such as posterior[0].")
+        return self._summary(None)
+
+    def _text(self) -> str:
+        return self._summary(_LATENTS_SHOWN)
+
+    def _summary(self, most: int | None) -> str:
+        if not self.ok:
+            cause = Status(int(self.code)).explain("The posterior")
+            return f"The nested scheme failed ({self.status}).\n{cause}"
+        own = self._grid.posterior
+
+        def rows(space: Space, marginals: Marginals, most: int | None) -> str:
+            labels, columns = entry_labels(space), (np.asarray(flatten(c)) for c in marginals)
+            shown = list(zip(labels, *columns, strict=True))[:most]
+            rest = f"\n... and {len(labels) - len(shown):,} more in summary()"
+            header = ["", "mean", "sd", "2.5%", "50%", "97.5%"]
+            return table(header, shown) + rest * (len(shown) < len(labels))
+
+        return (
+            f"Posterior by the nested scheme, from {self._grid.design}\n Rule: {self.rule}\n"
+            f" Hessian: {self.hessian}\n Log evidence: {self.log_evidence:.3f}\n\n"
+            f"Parameters:\n{rows(own.parameters, self.theta, None)}\n\n"
+            f"Latents:\n{rows(own.joint.space, self.latent, most)}"
+        )
+
+
+def _bounded(space: Space, values: Array) -> Array:
+    """From rows for the entries of `space.unbounded()`, to the natural scale."""
+    supports = [s if isinstance(s, Interval) else real for s in space.supports]
+
+    def one(column: Array) -> Array:
+        leaves = jax.tree.leaves(unflatten(column, space.example()))
+        return flatten([s.forward(leaf)[0] for s, leaf in zip(supports, leaves, strict=True)])
+
+    return jax.vmap(one, 1, 1)(values)
+
+
+def _moments(values: Array, shares: Array) -> tuple[Array, Array]:
+    mean = jnp.sum(shares * values, 1)
+    return mean, jnp.sqrt(jnp.sum(shares * (values - mean[:, None]) ** 2, 1))
+
+
+def _marginals(space: Space, moments: tuple[Array, Array], quantiles: Array) -> Marginals:
+    columns = (*moments, *_bounded(space, quantiles).T)
+    return Marginals(*(unflatten(column, space.example()) for column in columns))
