@@ -26,6 +26,7 @@ KINDS = {
 def sweeper(problem, hessian):
     """The value and gradient at each theta in turn, from the last one's mode, one call each."""
     data, thetas = jax.device_put(problem.data), list(jnp.asarray(problem.thetas))
+    hessian = hessian or lx.structure(problem.logp, problem.u0, args=(problem.start, data))
     marginal = lx.marginalize(problem.logp, problem.u0, hessian=hessian, rule=lx.Laplace())
     mode = jax.device_put(problem.u0)
 
@@ -87,10 +88,15 @@ def compare_fits(name, problem, hessian):
     row(name, f"{problem.size:,}", ms(peer), ms(seconds), times(peer / seconds))
 
 
-def in_fresh_process(size):
-    """The seconds of a warm fit, and the peak memory in bytes."""
-    printed = subprocess.check_output([sys.executable, __file__, str(size)], text=True)
+def in_fresh_process(script, argument):
+    """The numbers that a script prints."""
+    printed = subprocess.check_output([sys.executable, script, str(argument)], text=True)
     return map(float, printed.split())
+
+
+def peak_memory():
+    """Of this process, in bytes."""
+    return 1024 * int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 COLUMNS = "model", "latents", "TMB", "laplax", "ratio"
@@ -112,7 +118,7 @@ def run_fits():
                 peer_memory = tmb_peer.last_peak_memory()
     header("Poisson intercepts, in a fresh process", "latents", "fit", "peak memory", "TMB's")
     for size in (10_000, 100_000, 1_000_000):
-        seconds, memory = in_fresh_process(size)
+        seconds, memory = in_fresh_process(__file__, size)
         theirs = f"{peer_memory / 1e9:.2f} GB" if size == SIZES[-1] else ""
         row(f"{size:,}", ms(seconds), f"{memory / 1e9:.2f} GB", theirs)
 
@@ -123,5 +129,4 @@ if __name__ == "__main__":
     assert np.isfinite(fit()[0])
     start = time.perf_counter()
     jax.block_until_ready(fit())
-    status = pathlib.Path("/proc/self/status").read_text()
-    print(time.perf_counter() - start, 1024 * int(status.split("VmHWM:")[1].split()[0]))
+    print(time.perf_counter() - start, peak_memory())

@@ -32,7 +32,7 @@ def models():
         yield str(problem), problem.logp, problem.start, (problem.X, problem.y)
 
 
-def sampler(logp, start, count):
+def sampler(logp, start, count, kept=lambda x: x[1]):
     """One jitted chain with a diagonal mass matrix, which skips the overhead of `MCMC.run`."""
 
     @jax.jit
@@ -41,7 +41,7 @@ def sampler(logp, start, count):
 
         def advance(state, _):
             state = step(state)
-            return state, state.z[1]
+            return state, kept(state.z)
 
         first = init(start, WARM_UP, rng_key=key)
         return jax.lax.scan(advance, first, length=WARM_UP + count)[1][WARM_UP:]

@@ -11,15 +11,21 @@ import calls
 import convolutions
 import fresh_process
 import jax
+import latents
 import marginals
 import nuts
 import quadrature
 import rules
+import spatial
 
 
 def main():
     parts = {
         "marginals": lambda: marginals.run(with_tmb=not options.no_tmb),
+        "latents": latents.run_sweeps,
+        "fits": latents.run_fits,
+        "sparse": spatial.run_sparse,
+        "nested": spatial.run_nested,
         "convolutions": convolutions.run,
         "quadrature": quadrature.run,
         "nuts": nuts.run,
@@ -36,7 +42,8 @@ def main():
     print(
         f"Python {platform.python_version()}, JAX {jax.__version__}, {jax.devices()[0].device_kind}"
     )
-    for name in [options.only] if options.only else parts:
+    needs_tmb = {"latents", "fits", "sparse"} if options.no_tmb else set()
+    for name in [options.only] if options.only else [p for p in parts if p not in needs_tmb]:
         parts[name]()
 
 

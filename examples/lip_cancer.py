@@ -60,6 +60,8 @@ def main(plot_path="lip_cancer.png"):
     ax.plot(ranks, raw[order], "x", color="tab:red", markersize=4, label="observed / expected")
     ax.set_xticks(ranks, order + 1, fontsize=7)
     ax.set(yscale="log", xlabel="district", ylabel="relative risk", title="Lip cancer in Scotland")
+    ax.set_yticks([0.125, 0.25, 0.5, 1, 2, 4, 8], ["1/8", "1/4", "1/2", "1", "2", "4", "8"])
+    ax.minorticks_off()
     ax.legend()
     figure.savefig(plot_path, dpi=110)
     print(f"\nSaved the plot as {plot_path}")

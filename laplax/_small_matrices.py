@@ -48,7 +48,8 @@ def _triangular_solve(
 ) -> list[Array]:
     if transpose_a == left_side:
         a, lower = a.mT, not lower
-    b, solved = b if left_side else b.mT, {}
+    b = b if left_side else b.mT
+    solved: dict[int, Array] = {}
     for i in range(a.shape[-1]) if lower else reversed(range(a.shape[-1])):
         row = b[..., i, :] - sum(a[..., i, j, None] * x for j, x in solved.items())
         solved[i] = row if unit_diagonal else row / a[..., i, i, None]

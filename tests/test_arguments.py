@@ -122,7 +122,7 @@ MISTAKES = {
     "rule must be a rule": lambda: lx.integrate(bowl, 0.0, rule=lx.Laplace),
     "hessian must be a structure": lambda: lx.laplace(bowl, 0.0, hessian="dense"),
     "max_steps must be a positive integer": lambda: lx.Newton(max_steps=0),
-    "limited to 10,000": lambda: lx.laplace(bowl, np.zeros(1_000_000)),
+    "limited to 10,000": lambda: lx.laplace(bowl, np.zeros(1_000_000), hessian=lx.Dense()),
     "each of the 2, but has 3": lambda: lx.convolve(bowl, bowl, x0=(1, 2, 3)),
     "throw=True cannot raise": lambda: jax.jit(lambda x: lx.laplace(bowl, x, throw=True))(0.0),
 }

@@ -42,14 +42,14 @@ def test_a_large_batch_of_grids_and_its_gradient_need_little_memory():
 
 UNDER_A_CAP = """
 import resource
-import jax.numpy as jnp, numpy as np, laplax as lx
+import jax.numpy as jnp, numpy as np, laplax as lx, scipy.sparse.csgraph
 
 jnp.zeros(1).block_until_ready()
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 2**29, used + 2**29))
 for size, rule in (200_000, None), (12, lx.GaussHermite(10)), (5000, lx.Importance(10**7)):
     try:
-        lx.integrate(lambda x: -x @ x, np.ones(size), rule=rule)
+        lx.integrate(lambda x: -x @ x - x.sum() ** 2, np.ones(size), rule=rule)
     except ValueError as error:
         print(error)
 """

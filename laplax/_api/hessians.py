@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from laplax._core.constants import NeedsValues
 from laplax._core.integrand import Model
 from laplax._core.space import Space
 from laplax._core.user_function import name_of
@@ -45,9 +46,7 @@ def lay_out(hessian: Any, space: Space) -> Structure:
 
 def find_structure(model: Model, theta: Any, largest_dense: int, declared: Any = None) -> Structure:
     """Where the indices are traced and show no structure, a small model is taken as dense."""
-    # These need SciPy, which is slow to import.
-    from laplax._core.discovery import discover
-    from laplax._core.sparsity import NeedsValues
+    from laplax._core.discovery import discover  # it needs SciPy, which is slow to import
 
     model = dataclasses.replace(model, space=model.space.untied())
     try:

@@ -77,7 +77,7 @@ def marginalize(
     if hessian is not None:
         choose_smooth_rule(rule, lay_out(hessian, space), space.size, factor is not None)
     functions = Partial(logp), factor and Partial(factor)
-    settings = hessian, rule, check_solver(solver), throw
+    settings: Any = hessian, rule, check_solver(solver), throw
     return MarginalLikelihood(*functions, u0, clean_args(args), space, *settings)
 
 

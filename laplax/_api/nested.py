@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
@@ -105,7 +106,7 @@ def _describe(grid: Grid, summit: Summit, worst: Array, status: Status) -> str:
     if status == summit.status:
         return describe_summit(status, grid.posterior, summit)
     if status in (Status.DIVERGENT, Status.NOT_GAUSSIAN):
-        held = jnp.flatnonzero(summit.held)
+        held = np.flatnonzero(summit.held)
         names = list_names(held, parameters.coordinate_name) if held.size else "theta"
         return (
             f"The posterior of {names} is improper, or too far from normal for the grid.\n"

@@ -26,6 +26,7 @@ class Plan(NamedTuple):
     root: Array  # of a covariance. L-BFGS works in the coordinates that it whitens.
     step: Array  # the first to try, in those coordinates
     most_steps: Array
+    rest: Array  # for a probe, the root of the parameters that are free
     is_leap: Array  # the slope promises nothing, so only a clear gain counts
     is_probe: Array  # on by whole steps until the value changes, and failing that the other way
 
@@ -36,6 +37,7 @@ class Ascent(NamedTuple):
     steps: Array
     failure: Array  # of the inner solve, at the last trial that had one
     felt: Array  # whether the last trial was clearly lower
+    regained: Array  # and whether the free parameters could make that up, as on a ridge
 
 
 class _State(NamedTuple):
@@ -85,6 +87,7 @@ def ascend(
             state.ascent.steps + accepted,
             jnp.where(sound, state.ascent.failure, new.status),
             sound & (gain < -10 * noise),
+            jnp.abs(jnp.sum((new.gradient @ plan.rest) ** 2) / 2 + gain) < -0.1 * gain,
         )
         if progress:
             jax.debug.callback(
@@ -127,7 +130,7 @@ def ascend(
     origin, none = jnp.zeros_like(start.t), jnp.int32(0)
     memory = lbfgs.update(loss_gradient(start), lbfgs.init(origin), origin)[1]
     length = jnp.where(plan.is_probe, 1, jnp.minimum(1, 1 / reach(start, plan.step)))
-    ascent = Ascent(start, spent, none, none, jnp.array(False))
+    ascent = Ascent(start, spent, none, none, jnp.array(False), jnp.array(False))
     first = _State(
         ascent, origin, plan.step, length, jnp.ones(()), memory, none, plan.most_steps < 1
     )

@@ -1,14 +1,13 @@
 """Which coordinates each entry of an array depends on, as rows of a sparse boolean matrix."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 MOST_LINKS = 10**8
+_LARGEST_BLOCK = 100
 
 
 class TooDense(Exception):
@@ -35,14 +34,6 @@ class Varying:
         count = int(np.prod(shape))
         parts = np.ones(count, bool), first + np.arange(count), np.r_[0, np.arange(count + 1)]
         return cls(sparse.csr_array(parts, (count + 1, width)), 1 + np.arange(count).reshape(shape))
-
-
-class Constant:
-    """An array that does not depend on the coordinates. It is worked out only if that matters."""
-
-    def __init__(self, value: Callable[[], Any], nonzero: Callable[[], Any] = lambda: True) -> None:
-        self.value = functools.cache(value)  # None if it is not known until run time
-        self.nonzero = functools.cache(nonzero)  # where it may be, in a shape that broadcasts
 
 
 def _incidence(targets: Any, ids: Any, count: int, rows: Any) -> Any:
@@ -122,6 +113,8 @@ class Interactions:
     def within(self, array: Varying) -> Varying:
         if not array.curved:
             rows = array.rows[np.unique(array.ids)]
+            if np.diff(rows.indptr).max(initial=0) > max(rows.shape[1] / 2, _LARGEST_BLOCK):
+                raise TooDense
             self._pairs += _product(rows.T.tocsr(), rows)
         return dataclasses.replace(array, curved=True) if not array.curved else array
 

@@ -13,10 +13,11 @@ from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 from scipy import sparse
 
-from laplax._core.dependence import Constant, TooDense, Varying
+from laplax._core.constants import UNKNOWN, Constant, NeedsValues
+from laplax._core.dependence import TooDense, Varying
 from laplax._core.integrand import Model
 from laplax._core.likelihood import model_at
-from laplax._core.sparsity import CUT, UNKNOWN, NeedsValues, Tracer
+from laplax._core.sparsity import CUT, Tracer
 from laplax._hessians.base import Leaf, Structure
 from laplax._hessians.cheapest import cheapest, is_regular
 from laplax._hessians.colouring import Cut, Reader

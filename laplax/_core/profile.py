@@ -98,6 +98,8 @@ def trace_profile(optimum: Optimum, target: Target) -> Trace:
         slope = (penalised.centre - new_g) / penalised.width**2
         stride = _depth(fall) - _depth(last_fall)
         accepted = is_success(found.status) & (stride < 2 * _STRIDE)
+        # Out of a plateau the fall grows exponentially, which a cubic follows only in short steps.
+        accepted &= slope * (new_g - last_g) < 3 * (fall - last_fall) + 0.02
         outward = jnp.sum(jnp.abs(jnp.arcsinh(t)) - jnp.abs(jnp.arcsinh(state.point.t))) > 0
         fading = (jnp.abs(slope) < jnp.abs(last_slope)) | (jnp.abs(slope * state.step) < 1e-5)
         ends = {

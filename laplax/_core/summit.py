@@ -49,7 +49,7 @@ class _Round(NamedTuple):
     unprobed: Array
     flat: Array
     ever_curved: Array
-    count: Array
+    rounds: Array
     doubts: Array
 
 
@@ -80,7 +80,7 @@ def _climb(likelihood: Likelihood, t: Array, z: Array, progress: bool) -> Summit
             information = likelihood.around(point.z).information(point.t)
             return jnp.where(jnp.isfinite(information), information, 0), wrong
 
-        is_new = running & (point.status == Status.OK) & ((ascent.steps > 0) | (state.count == 0))
+        is_new = running & (point.status == Status.OK) & ((ascent.steps > 0) | (state.rounds == 0))
         information, wrong = when_needed(is_new, examine, (old.information, jnp.array(False)))
         state = _judge(state, ascent, information)
         status = jnp.where(point.status == Status.OK, state.summit.status, point.status)
@@ -90,7 +90,7 @@ def _climb(likelihood: Likelihood, t: Array, z: Array, progress: bool) -> Summit
     blank, off = jnp.zeros((t.size, t.size)), jnp.array(False)
     point = Point(t, z, jnp.full((), -jnp.inf, t.dtype), zeros, none, jnp.zeros(()))
     summit = Summit(point, blank, no, none + _RUNNING, zeros, none, none)
-    plan = Plan(blank, zeros, none + 1, off, off)
+    plan = Plan(blank, zeros, none + 1, blank, off, off)
     first = _Round(summit, plan, zeros, jnp.zeros(()), off, no, no, no, none, none)
     return jax.lax.while_loop(lambda state: state.summit.status == _RUNNING, advance, first).summit
 
@@ -130,7 +130,7 @@ def _parameters(state: _Round, point: Point, information: Array) -> _Parameters:
     sd = jnp.nan_to_num(jax.lax.rsqrt(jnp.abs(diagonal)), posinf=0)
     # On a plateau the curvature is rounding error, and says nothing of the parameter's units.
     sd = jnp.where(jnp.abs(point.gradient) * sd > 1e-2, sd, jnp.minimum(sd, 1))
-    first_sd = jnp.where(state.count == 0, sd, state.first_sd)
+    first_sd = jnp.where(state.rounds == 0, sd, state.first_sd)
     size = jnp.abs(t) + jnp.where(first_sd > 0, jnp.minimum(first_sd, 1), 1)
     units = 1 + first_sd + jnp.abs(t)
     curvature = jnp.maximum(jnp.abs(diagonal), tolerance() / units**2)
@@ -146,14 +146,16 @@ def _judge(state: _Round, ascent: Ascent, information: Array) -> _Round:
     """Decide whether the fit is over, and plan the next ascent."""
     old, last, point = state.summit, state.plan, ascent.point
     first_sd, size, curvatures, wide, apart, idle = _parameters(state, point, information)
-    diagonal, moved = jnp.diag(information), (ascent.steps > 0) | (state.count == 0)
-    stalled, ever_curved = ~moved & ~last.is_probe, state.ever_curved | (diagonal != 0)
+    diagonal, moved = jnp.diag(information), (ascent.steps > 0) | (state.rounds == 0)
+    stalled = ~moved & ~last.is_probe
+    ever_curved = state.ever_curved | (~old.held & (diagonal != 0))
     failure = jnp.where(ascent.failure == Status.OK, old.inner_failure, ascent.failure)
 
     # A leap that found higher ground undoes every hold.
     probed = last.is_probe & (jnp.arange(point.t.size) == jnp.argmax(state.unprobed))
     kept = ~(moved & last.is_leap)
-    flat = kept & (state.flat | (probed & ~ascent.felt))
+    flat = kept & (state.flat | (probed & (~ascent.felt | ascent.regained)))
+    ever_curved &= ~(probed & ascent.felt & ascent.regained)
     held, unprobed = kept & old.held, kept & state.unprobed & ~probed
     # Rounding may swamp what one has left to gain before the others have settled.
     very_wide = curvatures * (20 * size) ** 2 < 1
@@ -180,10 +182,12 @@ def _judge(state: _Round, ascent: Ascent, information: Array) -> _Round:
 
     settled = twice_level & (jnp.abs(weakest - state.weakest) < 0.05 * weakest)
     clear = level & (weakest > doubtful) & jnp.all(held | ~(wide | at_zero))
-    found = (settled | clear) & (weakest > _least_curvature()) & ~jnp.any(unprobed)
+    # So does a slope that is only rounding error, and the more so the wider a parameter is.
+    least = _least_curvature() * jnp.max(100 * ~held / (jnp.sqrt(curvatures) * size), initial=1)
+    found = (settled | clear) & (weakest > jnp.minimum(least, 1e-2)) & ~jnp.any(unprobed)
     doubts = state.doubts * jnp.all(held == old.held) + (level & ~last.is_leap & ~jnp.any(unprobed))
     unused = flat & ~(ever_curved & jnp.any(held & ~flat))
-    stuck = (stalled & ~level) | (state.count >= _MOST_ROUNDS)
+    stuck = (stalled & ~level) | (state.rounds >= _MOST_ROUNDS)
     runs_off = ~(diagonal * size**2 > 1e3) & (point.gradient * point.t > 100)
     verdicts = {
         Status.UNIDENTIFIED: jnp.where(found, jnp.any(unused), doubts > _PATIENCE),
@@ -204,7 +208,7 @@ def _judge(state: _Round, ascent: Ascent, information: Array) -> _Round:
     probe = _probe(plan, point.t, size, at_zero, jnp.argmax(unprobed))
     plan = select(level & jnp.any(unprobed), probe, plan)
     summit = Summit(point, information, held, status, suspects, failure, ascent.evaluations)
-    count = state.count + 1
+    count = state.rounds + 1
     return _Round(
         summit, plan, first_sd, weakest, level, unprobed, flat, ever_curved, count, doubts
     )
@@ -214,11 +218,13 @@ def _next_plan(root: Array, slope: Array, saddle: Array) -> Plan:
     """Newton's step, or off a saddle along the direction that curves upwards."""
     aside = (jnp.arange(slope.size) == 0) * jnp.where(slope[0] < 0, -1.0, 1)
     most_steps = jnp.int32(12 + 2 * slope.size)
-    return Plan(root, jnp.where(saddle, aside, slope), most_steps, saddle, jnp.array(False))
+    return Plan(root, jnp.where(saddle, aside, slope), most_steps, root, saddle, jnp.array(False))
 
 
 def _probe(plan: Plan, t: Array, size: Array, at_zero: Array, index: Array) -> Plan:
     """Back from the edge, along one parameter."""
     stride = jnp.where(at_zero, size / 8, jnp.maximum(jnp.abs(t) / 16, 1))
     step = (jnp.arange(size.size) == index) * jnp.where((t < 0) ^ at_zero, stride, -stride)
-    return Plan(jnp.eye(size.size), step, plan.most_steps, jnp.array(True), jnp.array(True))
+    return Plan(
+        jnp.eye(size.size), step, plan.most_steps, plan.root, jnp.array(True), jnp.array(True)
+    )

@@ -29,7 +29,7 @@ class _Steps(NamedTuple):
     decrement: Array  # before the last step
     contraction: Array  # of the decrement, between the last two steps
     expected: Array  # the same for the next step, were it to reuse the factor
-    count: Array
+    taken: Array
 
 
 def solve_warm(integrand: Integrand, start: Array, solver: Newton, checked: bool = True) -> Peak:
@@ -64,8 +64,8 @@ def _plain_steps(integrand: Integrand, start: Array, solver: Newton) -> tuple[Ar
     is_costly = structure.cost(size) >= _COSTLY
 
     def is_at_mode(state: _Steps) -> Array:
-        fast = (state.count > 1) & (state.contraction >= 0) & (state.contraction < 1e-2)
-        exact = (state.count > 0) & (state.decrement < by_precision(1e-26, 1e-12) * size)
+        fast = (state.taken > 1) & (state.contraction >= 0) & (state.contraction < 1e-2)
+        exact = (state.taken > 0) & (state.decrement < by_precision(1e-26, 1e-12) * size)
         return (state.decrement >= 0) & (
             exact | (fast & (state.decrement * state.expected < tolerance**2))
         )
@@ -76,7 +76,7 @@ def _plain_steps(integrand: Integrand, start: Array, solver: Newton) -> tuple[Ar
             return gradient, structure.factorise(matrix)
 
         suffices = state.decrement * state.expected**2 < tolerance**2
-        keeps = (state.count > 0) & (suffices | (is_costly & (state.expected < 0.02)))
+        keeps = (state.taken > 0) & (suffices | (is_costly & (state.expected < 0.02)))
         keeps = ~any_lane(~keeps & running(state))
         gradient, factor = jax.lax.cond(
             keeps, lambda: (jax.grad(integrand.__call__)(state.z), state.factor), with_new_factor
@@ -86,12 +86,12 @@ def _plain_steps(integrand: Integrand, start: Array, solver: Newton) -> tuple[Ar
         contraction = decrement / state.decrement
         # A new factor squares the contraction, and an old one repeats it.
         expected = jnp.where(keeps, 4 * contraction, 8 * contraction**2)
-        expected = jnp.where(state.count == 0, decrement / (size if is_costly else 4), expected)
-        return _Steps(state.z + step, factor, decrement, contraction, expected, state.count + 1)
+        expected = jnp.where(state.taken == 0, decrement / (size if is_costly else 4), expected)
+        return _Steps(state.z + step, factor, decrement, contraction, expected, state.taken + 1)
 
     def running(state: _Steps) -> Array:
         steady = (state.contraction < 0.5) & (state.contraction >= 0)
-        return steady & ~is_at_mode(state) & (state.count < min(_MOST_STEPS, solver.max_steps))
+        return steady & ~is_at_mode(state) & (state.taken < min(_MOST_STEPS, solver.max_steps))
 
     zero = jnp.zeros(())
     first = _Steps(start, structure.blank_factor(size), zero + jnp.inf, zero, zero, jnp.int32(0))

@@ -103,7 +103,8 @@ class Bordered(Structure):
         return [leaf for leaf in leaves if leaf.name not in names], in_border
 
     def _by_count(self, leaves: list[Leaf]) -> tuple[list[Leaf], np.ndarray]:
-        size, rest = size_of(leaves), []
+        size = size_of(leaves)
+        rest: list[Leaf] = []
         if self.border > size:
             raise ValueError(
                 f"The border of {self} is larger than x0, which has {size} coordinates."

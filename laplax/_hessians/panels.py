@@ -72,8 +72,8 @@ class SparseFactor(Factor):
     @classmethod
     def blank(cls, pattern: Pattern) -> "SparseFactor":
         batches = pattern.layout.batches
-        roots = [jnp.zeros((b.count, b.width, b.width)) for b in batches]
-        panels = [jnp.zeros((b.count, b.height, b.width)) for b in batches]
+        roots = [jnp.zeros((b.members, b.width, b.width)) for b in batches]
+        panels = [jnp.zeros((b.members, b.height, b.width)) for b in batches]
         return cls(pattern, roots, panels, jnp.zeros(()), jnp.zeros(pattern.size))
 
     def _each(self) -> list[tuple[Batch, Array, Array]]:
@@ -94,7 +94,7 @@ class SparseFactor(Factor):
     def solve(self, vector: Array) -> Array:
         x, parts = self._padded(vector), []
         for batch, root, panel in self._each():
-            own = x[batch.places].reshape(batch.count, -1)
+            own = x[batch.places].reshape(batch.members, -1)
             x = add_at(x, batch.rows, -_apply(panel, own))
             parts.append(_apply(root, own))
         return self._back_substitute(parts)
@@ -102,12 +102,12 @@ class SparseFactor(Factor):
     @jax.jit
     def colour(self, noise: Array) -> Array:
         x = self._padded(noise)
-        return self._back_substitute([x[b.places].reshape(b.count, -1) for b, *_ in self._each()])
+        return self._back_substitute([x[b.places].reshape(b.members, -1) for b, *_ in self._each()])
 
     def whiten(self, offset: Array) -> Array:
         x, parts = self._padded(offset), []
         for batch, root, panel in self._each():
-            own = x[batch.places].reshape(batch.count, -1) + _apply(panel.mT, take(x, batch.rows))
+            own = x[batch.places].reshape(batch.members, -1) + _apply(panel.mT, take(x, batch.rows))
             whiten = jax.vmap(lambda root, own: DenseFactor(root, own, own).whiten(own))
             parts.append(whiten(root, own).ravel())
         return take(jnp.concatenate(parts), self.pattern.layout.places)
@@ -135,8 +135,8 @@ def factorise(pattern: Pattern, entries: Array) -> SparseFactor:
     work = add_at(work, layout.padding_slots, 1.0)
     roots, panels, pivots = [], [], []
     for batch in layout.batches:
-        block = _mirrored(work[batch.block_slots].reshape(batch.count, batch.width, batch.width))
-        below = work[batch.panel_slots].reshape(batch.count, batch.height, batch.width)
+        block = _mirrored(work[batch.block_slots].reshape(batch.members, batch.width, batch.width))
+        below = work[batch.panel_slots].reshape(batch.members, batch.height, batch.width)
         factor = jax.vmap(Dense().factorise)(block)
         root = factor.inverse_root
         scaled = _times(below, root.mT)
@@ -173,9 +173,9 @@ def _selected_inverse(factor: SparseFactor) -> Array:
     layout = factor.pattern.layout
     inverse = jnp.zeros(layout.slot_count + 1)
     for batch, root, panel in factor._each()[::-1]:
-        slots = np.full(batch.count * batch.height**2, layout.slot_count, np.int32)
+        slots: Any = np.full(batch.members * batch.height**2, layout.slot_count, np.int32)
         slots[batch.sources] = batch.targets
-        slots = slots.reshape(batch.count, batch.height, batch.height)
+        slots = slots.reshape(batch.members, batch.height, batch.height)
         across = -_times(take(inverse, np.minimum(slots, slots.mT)), panel)
         own = _times(root.mT, root) - _times(panel.mT, across)
         both = jnp.concatenate([own.ravel(), across.ravel()])

@@ -125,7 +125,8 @@ def rearranged(inner: Structure, sources: np.ndarray) -> Structure:
     if np.array_equal(sources, np.arange(sources.size)):
         return inner
     if isinstance(inner, Rearranged):
-        inner, sources = inner.inner, np.where(inner.order.empty, -1, sources[inner.order.sources])
+        sources = np.where(inner.order.empty, -1, sources[inner.order.sources])
+        inner = inner.inner
     return Rearranged(inner, Order(sources))
 
 

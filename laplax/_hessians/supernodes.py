@@ -28,27 +28,27 @@ class TooMuchFill(ValueError):
 class Batch(NamedTuple):
     """Supernodes of one padded shape. Each has a square block, and below it a panel."""
 
-    count: int
+    members: int
     width: int
     height: int  # of the panel
     first_place: int  # of its columns, among the padded coordinates
     first_slot: int  # of its blocks in the flat buffer. The panels follow.
-    rows: np.ndarray  # (count, height): the place of each row. Padding has the spare last one.
-    sources: np.ndarray  # the lower triangles within the flat (count, height, height) updates
+    rows: np.ndarray  # (members, height): the place of each row. Padding has the spare last one.
+    sources: np.ndarray  # the lower triangles within the flat (members, height, height) updates
     targets: np.ndarray  # and the slots that they go to
 
     @property
     def block_slots(self) -> slice:
-        return slice(self.first_slot, self.first_slot + self.count * self.width**2)
+        return slice(self.first_slot, self.first_slot + self.members * self.width**2)
 
     @property
     def panel_slots(self) -> slice:
         start = self.block_slots.stop
-        return slice(start, start + self.count * self.height * self.width)
+        return slice(start, start + self.members * self.height * self.width)
 
     @property
     def places(self) -> slice:
-        return slice(self.first_place, self.first_place + self.count * self.width)
+        return slice(self.first_place, self.first_place + self.members * self.width)
 
 
 class Layout(NamedTuple):
@@ -208,10 +208,10 @@ def _lay_out(
     batches = []
     for i, below in enumerate(row_places):
         lower = np.tri(below.shape[1], dtype=bool) & (below < spare)[:, :, None]
-        k, a, b = np.nonzero(lower)
-        indices = below, np.flatnonzero(lower), slot(below[k, a], below[k, b])
-        starts = int(first_places[i]), int(first_slots[i])
-        batches.append(Batch(*shapes[i], *starts, *(index.astype(np.int32) for index in indices)))
+        m, a, b = np.nonzero(lower)
+        indices: Any = below, np.flatnonzero(lower), slot(below[m, a], below[m, b])
+        firsts = int(first_places[i]), int(first_slots[i])
+        batches.append(Batch._make([*shapes[i], *firsts, *(x.astype(np.int32) for x in indices)]))
     ends, padding = (places[rows], places[columns]), np.setdiff1d(np.arange(spare), places)
     entry_slots = slot(np.maximum(*ends), np.minimum(*ends))
     return Layout(batches, places.astype(np.int32), entry_slots, slot(padding, padding))

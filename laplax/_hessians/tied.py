@@ -110,8 +110,10 @@ class Tied(Structure):
         inner = self.inner.evaluate(objective.with_last_held(z), z)[2]
         value, gradient, whole = products(objective, z, levels)
         gaps = whole - jax.vmap(lambda row: self.inner.multiply(inner, row))(levels)
-        identity = jnp.eye(len(levels))
-        core = jnp.block([[-product(levels, gaps.T), identity], [identity, 0 * identity]])
+        # Most of each gap is along the levels. Taking that out keeps U well conditioned.
+        along, identity = product(gaps, levels.T), jnp.eye(len(levels))
+        gaps -= product(along, levels)
+        core = jnp.block([[along, identity], [identity, 0 * identity]])
         return value, gradient, _Matrix(inner, jnp.concatenate([levels, gaps]), core)
 
     def multiply(self, matrix: _Matrix, vector: Array) -> Array:

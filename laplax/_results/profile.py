@@ -58,8 +58,8 @@ class Profile(Result):
         """Values in order, and the profile log likelihood at each, down to 4.5 sd either side."""
         if self.code.ndim:
             raise ValueError("This Profile is a batch. Take one member, such as profile[0].")
-        side, index, share = np.ix_([0, 1], range(POINTS - 1), np.linspace(0, 1, 9))
-        g, falls = (np.ravel(part) for part in fall_between(self._trace, side, index, share))
+        side, index, share = np.ogrid[:2, : POINTS - 1, :9]
+        g, falls = (np.ravel(part) for part in fall_between(self._trace, side, index, share / 8))
         g, first = np.unique(np.where(falls < DEPTH**2 / 2, g, np.nan), return_index=True)
         shown = ~np.isnan(g)
         return self._support.forward(jnp.asarray(g[shown]))[0], self._trace.top - falls[

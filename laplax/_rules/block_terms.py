@@ -81,8 +81,8 @@ class Placed(NamedTuple):
         start, end = (jnp.where(moves, self.offset(node), 0) for node in (start, end))
         points, weights = leggauss(_POINTS_PER_EDGE)
         slopes = jax.vmap(lambda t: slope(self.z + start + t * (end - start), end - start))
-        return sum(
-            w * row for w, row in zip(weights / 2, slopes(jnp.asarray(points + 1) / 2), strict=True)
+        return jnp.tensordot(
+            weights / 2, slopes(jnp.asarray(points + 1) / 2), 1, precision="highest"
         )
 
     def map(self, function: Callable[..., Any], *batches: Any) -> Any:
@@ -95,7 +95,7 @@ def heights(placed: Placed, grid: Grid, wanted: Array | None = None) -> Array:
 
     Only the `wanted` entries are evaluated, so that no overflow reaches a derivative.
     """
-    integrand, z, _ = placed
+    integrand, z = placed.integrand, placed.z
     at_mode = integrand.block_terms(z)
     masks = () if wanted is None else (wanted,)
 

@@ -25,7 +25,7 @@ from laplax._rules.probed import sampled_means
 from laplax._rules.quadrature import Quadrature
 from laplax._status import Status
 
-_SPACING, _HALF_COUNT = 0.2, 48
+_SPACING, _HALF_COUNT = 0.125, 77
 
 
 class _ByBlock:
@@ -75,16 +75,17 @@ class _ByBlock:
         shares = jnp.exp(log_terms - log_sums)
         held = jax.lax.stop_gradient(shares)
         errors, diverges = jax.vmap(self._judge, 1)(held)
-        missed = _missed_by_paths(fixed, grid, found, held)
+        walled, missed = _missed_by_paths(fixed, grid, found, held)
+        rough = (walled > 1e-3) | (missed > 0.02 * math.sqrt(errors.size))
         faults = {
             Status.WRONG_STRUCTURE: _mixes_blocks(fixed),
+            Status.NOT_SMOOTH: rough | ~jnp.isfinite(log_value),
             Status.DIVERGENT: jnp.any(diverges),
-            Status.NOT_SMOOTH: (missed > 1e-3) | ~jnp.isfinite(log_value),
         }
         status = jnp.select([peak.status != Status.OK, *faults.values()], [peak.status, *faults])
         means = None if statistic is None else _means(statistic, placed, grid, shares, errors)
         return Integral(
-            log_value, status.astype(jnp.int32), error=errors.sum() + missed, means=means
+            log_value, status.astype(jnp.int32), error=errors.sum() + walled + missed, means=means
         )
 
 
@@ -122,7 +123,7 @@ class BlockQuadrature(_ByBlock, Quadrature):
 
 def _mixes_blocks(placed: Placed) -> Array:
     """Laplace's formula needs the structure only at the mode, but nodes need it all round."""
-    integrand, z, factor = placed
+    integrand, z, factor = placed.integrand, placed.z, placed.factor
     z, direction = z + factor.colour(scattered(z.size, 1)), factor.colour(scattered(z.size, 2))
     mixed = breaks_structure(integrand, z)
     if integrand.block_terms(z) is None:
@@ -134,17 +135,24 @@ def _mixes_blocks(placed: Placed) -> Array:
     return mixed | jnp.any(gap > by_precision(1e-6, 1e-2) * (1 + jnp.abs(whole)))
 
 
-def _missed_by_paths(placed: Placed, grid: Grid, found: Array, shares: Array) -> Array:
-    """The share of a block that lies beyond a wall of logp, which its gradient may not show."""
-    integrand, z, _ = placed
+def _missed_by_paths(placed: Placed, grid: Grid, found: Array, shares: Array) -> tuple[Any, Any]:
+    """The share of a block beyond a wall of logp; and the error from jumps and kinks.
+
+    The gradient shows neither, so the blocks' terms must add up to logp itself at every node.
+    """
+    integrand, z = placed.integrand, placed.z
     if integrand.block_terms(z) is not None:
-        return jnp.zeros(())
+        return 0.0, 0.0
+    top = integrand(z)
 
-    def is_walled(node: Array, has_mass: Array) -> Array:
+    def gap(node: Array, heights: Array, has_mass: Array) -> Array:
         moves = placed.per_coordinate(1.0 * has_mass) > 0
-        return ~jnp.isfinite(integrand(z + jnp.where(moves, placed.offset(node), 0)))
+        whole = integrand(z + jnp.where(moves, placed.offset(node), 0)) - top
+        return jnp.abs(whole - jnp.sum(heights, where=has_mass)) - 16 * epsilon() * jnp.abs(top)
 
-    return jnp.sum(placed.map(is_walled, grid.nodes(), shares > 1e-9) * jnp.max(shares, 1))
+    gaps = placed.map(gap, grid.nodes(), found, shares > 1e-6)
+    walled = jnp.sum(jnp.max(shares, 1), where=~jnp.isfinite(gaps))
+    return walled, jnp.sum(jnp.mean(shares, 1) * gaps, where=jnp.isfinite(gaps) & (gaps > 0))
 
 
 def _means(statistic: Statistic, placed: Placed, grid: Grid, shares: Array, errors: Array) -> Means:

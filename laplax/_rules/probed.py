@@ -55,9 +55,15 @@ class Probed(Corrected):
 
             (odd, even), (odd_shift, even_shift) = jax.vmap(changes)(jnp.stack([test, shift]))
             twice = changes(factor.solve(odd))[0]
-            cubic, *squares, with_shift = jax.vmap(length)(jnp.stack([odd, even, twice, odd_shift]))
+            cubic, even_squared, odd_fourth, with_shift = jax.vmap(length)(
+                jnp.stack([odd, even, twice, odd_shift])
+            )
             found = Probe(
-                -2 * test @ even, cubic, *squares, jnp.abs(shift @ even_shift) + with_shift
+                -2 * test @ even,
+                cubic,
+                even_squared,
+                odd_fourth,
+                jnp.abs(shift @ even_shift) + with_shift,
             )
             return found, jax.vmap(integrand.log_factor)(z + shift + jnp.stack([test, -test]))
 
