@@ -50,24 +50,31 @@ def first_call(name):
     print(middle - start - later, later / len(problem.thetas), latents.peak_memory())
 
 
-def lip_cancer_for_nuts():
-    """Unconstrained, with the determinant from eigenvalues, as is usual for this model in Stan."""
-    degrees = lip_cancer.D.diagonal()
-    eigenvalues = np.linalg.eigvalsh(lip_cancer.W.toarray() / np.sqrt(np.outer(degrees, degrees)))
-    ends, X = lip_cancer.EDGES, lip_cancer.X
+DEGREES = lip_cancer.D.diagonal()
+EIGENVALUES = np.linalg.eigvalsh(lip_cancer.W.toarray() / np.sqrt(np.outer(DEGREES, DEGREES)))
 
+
+def logp(u, theta):
+    """That of the example, with the determinant from eigenvalues, which suits NUTS best."""
+    alpha, tau, ends = theta["alpha"], theta["tau"], lip_cancer.EDGES
+    field = u["log_risk"] - lip_cancer.X @ u["beta"]
+    squares = DEGREES @ field**2 - 2 * alpha * field[ends[0]] @ field[ends[1]]
+    prior = (56 * jnp.log(tau) + jnp.log1p(-alpha * EIGENVALUES).sum() - tau * squares) / 2
+    prior += jnp.log(tau) - tau - u["beta"] @ u["beta"] / 200
+    return (
+        prior + lip_cancer.OBSERVED @ u["log_risk"] - lip_cancer.EXPECTED @ jnp.exp(u["log_risk"])
+    )
+
+
+def chain(count):
     def natural(x):
         return jnp.concatenate([jax.nn.sigmoid(x[:1]), jnp.exp(x[1:2]), x[2:]])
 
-    def logp(x):
-        (alpha, tau), beta, log_risk = jnp.split(natural(x), [2, 4])
-        field = log_risk - X @ beta
-        squares = degrees @ field**2 - 2 * alpha * field[ends[0]] @ field[ends[1]]
-        prior = (56 * x[1] + jnp.log1p(-alpha * eigenvalues).sum() - tau * squares) / 2
-        prior += 2 * x[1] - tau + jnp.log(alpha * (1 - alpha)) - beta @ beta / 200
-        return prior + lip_cancer.OBSERVED @ log_risk - lip_cancer.EXPECTED @ jnp.exp(log_risk)
+    def unconstrained(x):
+        (alpha, tau), u = natural(x)[:2], {"beta": x[2:4], "log_risk": x[4:]}
+        return logp(u, {"alpha": alpha, "tau": tau}) + jnp.log(alpha * (1 - alpha) * tau)
 
-    return logp, natural
+    return nuts.sampler(unconstrained, np.zeros(60), count, natural)
 
 
 def statistics(draws):
@@ -76,16 +83,15 @@ def statistics(draws):
 
 
 def long_run():
-    logp, natural = lip_cancer_for_nuts()
-    chain = nuts.sampler(logp, np.zeros(60), 25_000, natural)
-    return np.concatenate([chain(jax.random.key(i), ()) for i in range(8)])
+    run = chain(25_000)
+    return np.concatenate([run(jax.random.key(i), ()) for i in range(8)])
 
 
 def run_nested():
     @jax.jit
     def summary(theta0):
         options = {"theta_support": lip_cancer.THETA_SUPPORT}
-        posterior = lx.nested(lip_cancer.logp, lip_cancer.U0, theta0, **options)
+        posterior = lx.nested(logp, lip_cancer.U0, theta0, **options)
         return jnp.stack(
             [ravel_pytree(pair)[0] for pair in zip(posterior.theta, posterior.latent, strict=True)]
         )
@@ -107,11 +113,9 @@ def run_nested():
     worst = gaps(summary(lip_cancer.THETA0)).max()
     if not worst < ACCURACY:
         raise SystemExit(f"nested is {worst:.3f} sd from NUTS")
-    count, (logp, natural) = enough(ACCURACY), lip_cancer_for_nuts()
-    chain, key = nuts.sampler(logp, np.zeros(60), count, natural), jax.random.key(0)
-    _, seconds = race(
-        {"NUTS": lambda: chain(key, ()), "own": lambda: summary(lip_cancer.THETA0)}, 3
-    )
+    count = enough(ACCURACY)
+    run, key = chain(count), jax.random.key(0)
+    _, seconds = race({"NUTS": lambda: run(key, ()), "own": lambda: summary(lip_cancer.THETA0)}, 3)
     header("Lip cancer to 0.1 sd", "worst gap of nested", "draws", "NUTS", "nested", "ratio")
     ratio = times(seconds["NUTS"] / seconds["own"])
     row(f"{worst:.3f} sd", f"{count:,}", ms(seconds["NUTS"]), ms(seconds["own"]), ratio)

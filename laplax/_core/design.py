@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 MAX_PARAMETERS = 30
-_GRIDS = {1: (25, 4.8), 2: (11, 4.25), 3: (9, 4.0), 4: (7, 3.6)}  # nodes an axis, and their reach
+_GRIDS = {1: (25, 4.8), 2: (9, 4.0), 3: (9, 4.0), 4: (7, 3.6)}  # nodes an axis, and their reach
 _LARGEST_WORK = 3e8  # points times the footprint of one, for a grid in four dimensions
 _COMPOSITE_REACH, _COMPOSITE_RADIUS = 2.5, 1.1
 

@@ -19,7 +19,7 @@ from laplax._hessians.dense import Dense
 from laplax._pytree import pytree
 from laplax._status import Status
 
-_RADII = (2.5, 5.0, 10.0, 25.0, 60.0)  # in sd
+_FURTHEST, _MOST_PROBES = 60.0, 8  # in sd
 _MOST_ROUNDS = 4
 _HEAVY_FACE = 2e-3  # as a share of the mass
 
@@ -89,7 +89,7 @@ def lay_grid(original: LogPosterior, summit: Summit) -> tuple[Grid, Array, Array
     _, response = jax.linearize(posterior.around(top.z).mode, top.t)
     drifts = jax.vmap(response)(axes)
     # The error of the design itself is far larger.
-    solver = dataclasses.replace(posterior.solver, tolerance=posterior.solver.tolerance or 1e-3)
+    solver = dataclasses.replace(posterior.solver, tolerance=posterior.solver.tolerance or 1e-2)
 
     def solve(offsets: Array) -> _Nodes:
         def at(offset: Array) -> _Nodes:
@@ -132,14 +132,23 @@ def lay_grid(original: LogPosterior, summit: Summit) -> tuple[Grid, Array, Array
 
 def _extents(solve: Any, top: Array, design: Design) -> tuple[Array, Array]:
     """Where on each axis the density has fallen as a normal has at `reach`; and if it does."""
-    radii, size = np.array(_RADII), design.size
-    offsets = np.einsum("s,ij,r->sirj", [-1, 1], np.eye(size), radii).reshape(-1, size)
-    falls = (top - solve(jnp.asarray(offsets)).values).reshape(2 * size, -1)
-    falls = jax.lax.cummax(jnp.clip(falls, 0.51, 1e6), 1) + 1e-3 * radii
-    # On log scales this is exact for a normal tail and for an exponential one.
-    log_radii, depth = np.log([1, *radii]), np.log(design.reach**2 / 2)
-    extents = jax.vmap(lambda f: jnp.interp(depth, jnp.log(jnp.append(0.5, f)), log_radii))(falls)
-    return jnp.exp(extents).reshape(2, size), jnp.all(falls[:, -1] > 4)
+    size, depth = design.size, design.reach**2 / 2
+    rays = np.vstack([-np.eye(size), np.eye(size)])
+
+    def probe(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        count, radii, _ = state
+        falls = jnp.maximum(top - solve(radii[:, None] * rays).values, 0.6)
+        # The fall is taken as a power of the radius: 2 for a normal tail, 1 for an exponential one.
+        powers = jnp.clip(jnp.log(2 * falls) / jnp.log(radii), 0.7, 6)
+        ratios = jnp.clip((depth / falls) ** (1 / powers), 0.6, 3)
+        return count + 1, jnp.clip(radii * ratios, 1.1, _FURTHEST), falls
+
+    def is_off(state: tuple[Array, Array, Array]) -> Array:
+        return (state[0] < _MOST_PROBES) & jnp.any(jnp.abs(jnp.log(state[2] / depth)) > 0.5)
+
+    first = jnp.int32(0), jnp.full(2 * size, design.reach), jnp.zeros(2 * size)
+    _, radii, falls = jax.lax.while_loop(is_off, probe, first)
+    return radii.reshape(2, size), jnp.all((radii < _FURTHEST) | (falls > 0.75 * depth))
 
 
 def _faces(design: Design, shares: Array) -> Array:

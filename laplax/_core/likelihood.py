@@ -64,7 +64,10 @@ class Likelihood:
     def footprint(self) -> int:
         """Elements in the largest array of one gradient."""
         joint, size = self.joint, self.joint.space.size
-        return joint.hessian.footprint(size, joint.footprint) * min(self.rule.lanes(size), 16)
+        of_latents = joint.logp.code.holding(len(self.parameters.shapes)).footprint
+        return joint.footprint + joint.hessian.footprint(size, of_latents) * min(
+            self.rule.lanes(size), 16
+        )
 
     def integrate(self, t: Array, peak: Peak) -> tuple[Array, Array]:
         """The log likelihood with its extra term, and the status."""

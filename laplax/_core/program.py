@@ -147,6 +147,9 @@ class Code(fingerprint.Hashed):
         used = {slot for step in each_call for slot in step.inputs}.union(self.listing.outputs)
         return once, each_call, sorted(used - varying - set(self.listing.literals))
 
+    def holding(self, count: int) -> "Code":
+        return _canonical(_Held(self, count))
+
     def prepare(self, arrays: list[Array], numbers: list[Array]) -> list[Array]:
         once, _, handed_on = self._stages
         return _run(once, self.data(arrays, numbers), handed_on)
@@ -308,8 +311,9 @@ class Program:
     def holding(self, last: Any) -> "Program":
         """The prepared function of its other arguments, with the last held at a value."""
         leaves = jax.tree.leaves(last)
-        code = _canonical(_Held(self.code, len(leaves)))
-        return Program(code, [*self.prepared().arrays, *leaves], []).prepared()
+        return Program(
+            self.code.holding(len(leaves)), [*self.prepared().arrays, *leaves], []
+        ).prepared()
 
     def __call__(self, *arguments: Any) -> Any:
         return self.code.run(self.prepared().arrays, jax.tree.leaves(arguments), self.tap)

@@ -182,8 +182,9 @@ def _judge(state: _Round, ascent: Ascent, information: Array) -> _Round:
 
     settled = twice_level & (jnp.abs(weakest - state.weakest) < 0.05 * weakest)
     clear = level & (weakest > doubtful) & jnp.all(held | ~(wide | at_zero))
-    # So does a slope that is only rounding error, and the more so the wider a parameter is.
-    least = _least_curvature() * jnp.max(100 * ~held / (jnp.sqrt(curvatures) * size), initial=1)
+    # The wider a parameter is, the less slope that takes.
+    width = jnp.max(~held / (jnp.sqrt(curvatures) * size))
+    least = jnp.maximum(_least_curvature(), (width > 2) * doubtful * width)
     found = (settled | clear) & (weakest > jnp.minimum(least, 1e-2)) & ~jnp.any(unprobed)
     doubts = state.doubts * jnp.all(held == old.held) + (level & ~last.is_leap & ~jnp.any(unprobed))
     unused = flat & ~(ever_curved & jnp.any(held & ~flat))

@@ -4,6 +4,7 @@ Plain Newton steps need no value, no damping and no determinant, so they cost ha
 guarded ones. They count only if they contract as they do at a strict maximum.
 """
 
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -38,7 +39,8 @@ def solve_warm(integrand: Integrand, start: Array, solver: Newton, checked: bool
     z, converged = _plain_steps(integrand, start, solver)
 
     def guarded() -> tuple[Array, Array]:
-        peak = check_smooth(integrand, solver.solve(integrand, z))
+        newton_only = dataclasses.replace(solver, lbfgs_steps=solver.lbfgs_steps or 0)
+        peak = check_smooth(integrand, newton_only.solve(integrand, z))
         return peak.z, peak.status
 
     z, status = when_needed(~converged, guarded, (z, jnp.int32(Status.OK)))
