@@ -78,6 +78,16 @@ def test_warm_starts_and_failures_in_a_batch_with_traced_indices():
         marginal.solve(thetas[0], u0=np.zeros(4))
 
 
+def test_a_linear_mixed_model_needs_no_nodes():
+    model, known = mixed_models.sleepstudy(), LATENT["sleepstudy"]
+    theta = np.array(known["theta0"], float)
+    default, plain = (
+        jax.jit(lx.marginalize(*model, rule=rule)).lower(theta) for rule in (None, lx.Laplace())
+    )
+    assert default.cost_analysis()["flops"] < 1.1 * plain.cost_analysis()["flops"]
+    assert_allclose(default.compile()(theta), known["log_likelihood_at_theta0"], atol=1e-6)
+
+
 def test_it_is_an_ordinary_objective_for_optax():
     y = np.array([-2.0, 1.0, 3.0, 1.0])
     logp = lambda u, log_sd: jnp.sum(norm.logpdf(y, u) + norm.logpdf(u, 0, jnp.exp(log_sd)))  # noqa: E731

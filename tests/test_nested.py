@@ -56,6 +56,22 @@ def test_the_lip_cancer_example_agrees_with_a_long_run_of_nuts(tmp_path):
     assert matplotlib.image.imread(tmp_path / "plot.png").std() > 0
 
 
+def test_a_funnel_in_theta_is_followed():
+    def logp(u, theta):  # the mean's sd changes twentyfold across the bulk of its log
+        mean, log_sd = theta
+        return (
+            norm.logpdf(log_sd, 0, 0.75)
+            + norm.logpdf(mean, 0, jnp.exp(log_sd))
+            + norm.logpdf(u, mean)
+        )
+
+    posterior = lx.nested(logp, 0.0, np.zeros(2), rule=lx.Laplace())
+    assert_allclose(posterior.log_evidence, 0, atol=2e-3)
+    expected = [0, 0.75, *stats.norm.ppf(PROBABILITIES[::2], 0, 0.75)]
+    assert_allclose(np.stack(posterior.theta)[:, 1], expected, atol=0.015)
+    assert_allclose(posterior.theta.sd[0], np.exp(0.75**2), rtol=0.02)
+
+
 def test_a_composite_design_skewed_latents_and_an_improper_posterior_in_one_batch():
     def logp(u, theta, power):  # each is the log of a gamma, and a power of zero is improper
         return jnp.sum(8 * u - jnp.exp(u)) + jnp.sum(power * theta - jnp.exp(theta))

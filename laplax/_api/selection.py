@@ -32,7 +32,8 @@ def select_parts(choice: Any, x0: Any, space: Space, argument: str) -> tuple[Par
     for i, part in enumerate(parts):
         support, name = space.supports[part.leaf], space.name(part)
         if part in parts[:i] or _is_given(support, space.shapes[part.leaf], part.entry):
-            raise ValueError(f"{name} is named twice in of and {held_by}.")
+            twice = f"{name} is named twice in of and given."
+            raise ValueError(twice if held_by == "given" else f"{name} is already fixed.")
         shared = isinstance(support, Pinned) or any(part.leaf == p.leaf for p in parts[:i])
         if shared and not _has_free_entries(support):
             raise ValueError(

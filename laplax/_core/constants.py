@@ -23,6 +23,7 @@ LINEAR = {
         "real",
     ]
 }
+CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 MOVES = {
     *[
         "broadcast_in_dim",

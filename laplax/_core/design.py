@@ -4,15 +4,12 @@ import dataclasses
 import functools
 import itertools
 import math
-from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 MAX_PARAMETERS = 30
-_GRIDS = {1: (25, 4.8), 2: (9, 4.0), 3: (9, 4.0), 4: (7, 3.6)}  # nodes an axis, and their reach
+_GRIDS = {1: (25, 4.8), 2: (11, 4.25), 3: (9, 4.0), 4: (7, 3.6)}  # nodes an axis, and their reach
 _LARGEST_WORK = 3e8  # points times the footprint of one, for a grid in four dimensions
 _COMPOSITE_REACH, _COMPOSITE_RADIUS = 2.5, 1.1
 
@@ -75,26 +72,3 @@ def _corners(size: int) -> np.ndarray:
                 products[order] |= {candidate ^ other for other in products[order - 1]}
     runs = np.arange(1 << columns[-1].bit_length())
     return (-1.0) ** np.bitwise_count(runs[:, None] & np.array(columns))
-
-
-class Warp(NamedTuple):
-    """From s to t. Each axis is stretched to follow the skew and tails along it."""
-
-    centre: Array
-    axes: Array  # one in each row, a standard deviation long
-    extents: Array  # (2, size): how many of those lie behind and ahead, at s = ±reach
-    reach: Array
-
-    def stretch(self, s: Array) -> Array:
-        behind, ahead = self.extents
-        middle, lean = jnp.sqrt(behind * ahead), jnp.log(ahead / behind) / 2
-        # At least as fast a growth as the lean keeps the map rising everywhere.
-        growth = jnp.maximum(1.5 * jnp.arccosh(jnp.maximum(middle / self.reach, 1.0001)), abs(lean))
-        s = s / self.reach
-        return middle * jnp.exp(lean * s) * jnp.sinh(growth * s) / jnp.sinh(growth)
-
-    def __call__(self, s: Array) -> Array:
-        return self.centre + jnp.matmul(self.stretch(s), self.axes, precision="highest")
-
-    def log_slopes(self, s: Array) -> Array:
-        return jnp.sum(jnp.log(jax.jvp(self.stretch, (s,), (jnp.ones_like(s),))[1]), -1)

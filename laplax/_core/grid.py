@@ -11,15 +11,15 @@ from jax import Array
 from laplax._batching import map_in_chunks
 from laplax._core.curve import first_failure
 from laplax._core.derivatives import with_derivatives
-from laplax._core.design import Design, Warp
+from laplax._core.design import Design
 from laplax._core.likelihood import Likelihood, latent_peak
 from laplax._core.precision import by_precision
 from laplax._core.summit import Summit
+from laplax._core.warp import Warp, fit_warp
 from laplax._hessians.dense import Dense
 from laplax._pytree import pytree
 from laplax._status import Status
 
-_FURTHEST, _MOST_PROBES = 60.0, 8  # in sd
 _MOST_ROUNDS = 4
 _HEAVY_FACE = 2e-3  # as a share of the mass
 
@@ -91,36 +91,32 @@ def lay_grid(original: LogPosterior, summit: Summit) -> tuple[Grid, Array, Array
     # The error of the design itself is far larger.
     solver = dataclasses.replace(posterior.solver, tolerance=posterior.solver.tolerance or 1e-2)
 
-    def solve(offsets: Array) -> _Nodes:
-        def at(offset: Array) -> _Nodes:
-            t = top.t + jnp.matmul(offset, axes, precision="highest")
-            start = top.z + jnp.matmul(3 * jnp.tanh(offset / 3), drifts)
-            peak = latent_peak(posterior.model(t), start, posterior.rule, solver, checked=False)
-            value, status = posterior.integrate(t, peak)
-            status = jnp.where(
-                (status == Status.OK) & jnp.isnan(value), Status.NON_FINITE_START, status
-            )
-            return _Nodes(peak.z, jnp.where(status == Status.OK, value, -jnp.inf), status)
+    @jax.jit  # so that it is traced once
+    def at(offset: Array) -> _Nodes:
+        t = top.t + jnp.matmul(offset, axes, precision="highest")
+        start = top.z + jnp.matmul(3 * jnp.tanh(offset / 3), drifts)
+        peak = latent_peak(posterior.model(t), start, posterior.rule, solver, checked=False)
+        value, status = posterior.integrate(t, peak)
+        status = jnp.where(
+            (status == Status.OK) & jnp.isnan(value), Status.NON_FINITE_START, status
+        )
+        return _Nodes(peak.z, jnp.where(status == Status.OK, value, -jnp.inf), status)
 
+    def solve(offsets: Array) -> _Nodes:
         return map_in_chunks(at, posterior.footprint, offsets)
 
     def advance(state: Any) -> Any:
         rounds, warp, _, _ = state
         s = jnp.asarray(design.nodes)
-        nodes = solve(warp.stretch(s))
+        nodes = solve(warp.offsets(s))
         log_weights = design.log_weights + warp.log_slopes(s) + log_volume
         grid = Grid(None, design, warp, nodes, log_weights)  # type: ignore[arg-type]
         heavy = _faces(design, jax.nn.softmax(nodes.values + log_weights)) > _HEAVY_FACE
         wider = warp._replace(extents=warp.extents * jnp.where(heavy, 1.6, 1))
         return rounds + 1, wider, grid, jnp.any(heavy)
 
-    extents, is_proper = _extents(solve, top.value, design)
-    first = (
-        jnp.int32(0),
-        Warp(top.t, axes, extents, jnp.asarray(design.reach)),
-        None,
-        jnp.array(True),
-    )
+    warp, is_proper = fit_warp(lambda x: top.value - solve(x).values, top.t, axes, design.reach)
+    first = jnp.int32(0), warp, None, jnp.array(True)
     blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(advance, first)[2])
     grid = jax.lax.while_loop(
         lambda state: state[3] & (state[0] < _MOST_ROUNDS), advance, (*first[:2], blank, first[3])
@@ -128,27 +124,6 @@ def lay_grid(original: LogPosterior, summit: Summit) -> tuple[Grid, Array, Array
     status, worst = _check(grid)
     status = first_failure(~is_proper * Status.DIVERGENT, status)
     return dataclasses.replace(grid, posterior=original), status, worst
-
-
-def _extents(solve: Any, top: Array, design: Design) -> tuple[Array, Array]:
-    """Where on each axis the density has fallen as a normal has at `reach`; and if it does."""
-    size, depth = design.size, design.reach**2 / 2
-    rays = np.vstack([-np.eye(size), np.eye(size)])
-
-    def probe(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        count, radii, _ = state
-        falls = jnp.maximum(top - solve(radii[:, None] * rays).values, 0.6)
-        # The fall is taken as a power of the radius: 2 for a normal tail, 1 for an exponential one.
-        powers = jnp.clip(jnp.log(2 * falls) / jnp.log(radii), 0.7, 6)
-        ratios = jnp.clip((depth / falls) ** (1 / powers), 0.6, 3)
-        return count + 1, jnp.clip(radii * ratios, 1.1, _FURTHEST), falls
-
-    def is_off(state: tuple[Array, Array, Array]) -> Array:
-        return (state[0] < _MOST_PROBES) & jnp.any(jnp.abs(jnp.log(state[2] / depth)) > 0.5)
-
-    first = jnp.int32(0), jnp.full(2 * size, design.reach), jnp.zeros(2 * size)
-    _, radii, falls = jax.lax.while_loop(is_off, probe, first)
-    return radii.reshape(2, size), jnp.all((radii < _FURTHEST) | (falls > 0.75 * depth))
 
 
 def _faces(design: Design, shares: Array) -> Array:

@@ -49,6 +49,11 @@ class Integrand(abc.ABC):
         """The log density and the log factor together."""
         return self(z), self.log_factor(z)
 
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether its code alone shows that it is."""
+        return False
+
     def block_terms(self, z: Array) -> Array | None:
         """The log density as one term for each block, if it is known in that form."""
         return None
@@ -98,6 +103,10 @@ class Model(Integrand):
         x = self.space.constrain(z)[0]
         by_block = self.logp.code.output_shapes != [()]
         return self.logp(x) if by_block and self.space.is_plain else None
+
+    @property
+    def is_gaussian(self) -> bool:
+        return self.logp.code.is_quadratic and self.space.is_plain and self.factor is None
 
     def tapped(self, tap: Tap) -> "Model":
         return dataclasses.replace(self, logp=dataclasses.replace(self.logp, tap=tap))

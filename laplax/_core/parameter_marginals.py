@@ -21,7 +21,7 @@ def parameter_mixture(grid: Grid, g: Callable[[Array], Array]) -> tuple[Mixture,
     fine = _fine_line(design)
     rates = jax.grad(lambda s: g(warp(s)))(jnp.zeros(design.size))
     axis = jnp.argmax(jnp.abs(jax.lax.stop_gradient(rates)))
-    others, log_masses = (_through_grid if design.side else _through_normal)(grid, axis, fine)
+    others, log_masses = (_through_grid if design.side else _through_composite)(grid, axis, fine)
     across = jnp.broadcast_to(others[:, None], (len(others), fine.size, design.size - 1))
     along = jnp.broadcast_to(fine[:, None], (len(others), fine.size, 1))
     s = jnp.roll(jnp.concatenate([along, across], -1), axis, -1)
@@ -58,14 +58,23 @@ def _interpolation(nodes: np.ndarray, points: np.ndarray) -> np.ndarray:
     return CubicSpline(nodes, np.eye(nodes.size))(points).T
 
 
-def _through_normal(grid: Grid, axis: Array, fine: np.ndarray) -> tuple[Array, Array]:
-    """A composite design is too sparse to interpolate. It gives the mean of a normal in s."""
-    design = grid.design
-    mean = jnp.roll(jnp.sum(jax.nn.softmax(grid.log_masses)[:, None] * design.nodes, 0), -axis)
+def _through_composite(grid: Grid, axis: Array, fine: np.ndarray) -> tuple[Array, Array]:
+    """A composite design is too sparse to interpolate. It gives a cubic along each axis."""
+    design, nodes = grid.design, grid.design.nodes
+    rest = grid.log_masses - design.log_weights + np.sum(nodes**2, 1) / 2
+    rest = jnp.maximum(rest - rest[0], -20)
+
+    def powers(s: np.ndarray) -> np.ndarray:
+        return np.clip(s, -nodes.max(), nodes.max())[..., None] ** np.arange(1, 4)
+
+    cubics = jnp.matmul(
+        np.linalg.pinv(powers(nodes).reshape(len(nodes), -1)), rest, precision="highest"
+    )
+    cubics = jnp.roll(cubics.reshape(design.size, 3), -axis, 0)
     draws = np.random.default_rng(0).normal(size=(_LINES // 2, design.size - 1))
-    draws = np.linalg.qr(draws)[0] * np.sqrt(len(draws))
-    log_masses = jnp.broadcast_to(-((fine - mean[0]) ** 2) / 2, (_LINES, fine.size))
-    return mean[1:] + np.vstack([draws, -draws]), log_masses
+    others = np.kron([[1], [-1]], np.linalg.qr(draws)[0] * np.sqrt(len(draws)))
+    along = jnp.sum(powers(fine) * cubics[0], 1) - fine**2 / 2
+    return jnp.asarray(others), jnp.sum(powers(others) * cubics[1:], (1, 2))[:, None] + along
 
 
 def draw_parameters(grid: Grid, key: Array, n: int) -> tuple[Array, Array]:

@@ -20,6 +20,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from laplax import _logistic
 from laplax._core import fingerprint
+from laplax._core.degree import degrees_after
 from laplax._pytree import pytree, static
 from laplax._small_matrices import replacement
 
@@ -181,6 +182,14 @@ class Code(fingerprint.Hashed):
     def primitives(self) -> set[str]:
         """Those that the arguments pass through."""
         return {equation.primitive.name for equation in self._all_equations}
+
+    @functools.cached_property
+    def is_quadratic(self) -> bool:
+        degrees: dict[int, float] = dict.fromkeys(self.arguments, 1)
+        for equation, inputs, outputs in self.listing.equations:
+            found = degrees_after(equation, [degrees.get(slot, 0) for slot in inputs])
+            degrees.update(zip(outputs, found, strict=True))
+        return all(degrees.get(slot, 0) <= 2 for slot in self.listing.outputs)
 
     @property
     def output_shapes(self) -> list[tuple[int, ...]]:

@@ -16,6 +16,7 @@ from jax.extend.core import Literal
 
 from laplax._core import dependence
 from laplax._core.constants import (
+    CALLS,
     LINEAR,
     MOVES,
     UNKNOWN,
@@ -82,7 +83,6 @@ _CURVED = {
     ],
 }
 _LEVEL = {"stop_gradient", "sign", "floor", "ceil", "round"}
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _LEAST_MASKED = 64  # a zero in a smaller matrix is more likely a parameter's value than a design
 
 
@@ -113,7 +113,7 @@ class Tracer:
     def _apply(self, equation: Any, inputs: list[Any]) -> Sequence[Value]:
         name, shapes = equation.primitive.name, [v.aval.shape for v in equation.outvars]
         varying = [value for value in inputs if isinstance(value, Varying)]
-        if name in _CALLS:
+        if name in CALLS:
             return self.run(equation.params.get("jaxpr") or equation.params["call_jaxpr"], inputs)
         if not varying:
             return constant_outputs(equation, inputs)

@@ -89,10 +89,12 @@ def analyse(graph: Any, rows: np.ndarray, columns: np.ndarray) -> Layout:
     nodes = _merged(_supernodes(graph[order][:, order]))
     for node in nodes:
         node.columns, node.rows = order[node.columns].tolist(), order[node.rows]
+    # A large factor can afford more padding, and its compilation could not afford more batches.
+    price = max(_BATCH_COST, sum(_cost(*node.shape) for node in nodes) / 20)
     groups = [
         group
         for _, level in itertools.groupby(sorted(nodes, key=lambda n: n.level), lambda n: n.level)
-        for group in _alike(list(level))
+        for group in _alike(list(level), price)
     ]
     shapes = [(len(group), *np.max([node.shape for node in group], 0).tolist()) for group in groups]
     if sum(count * (width + height) ** 2 for count, width, height in shapes) > MAX_ELEMENTS:
@@ -159,9 +161,9 @@ def _merged(nodes: list[_Supernode]) -> list[_Supernode]:
     return [node for node in nodes if id(node) not in absorbed]
 
 
-def _alike(nodes: list[_Supernode]) -> list[list[_Supernode]]:
+def _alike(nodes: list[_Supernode], price: float) -> list[list[_Supernode]]:
     """Split supernodes by size, for as long as the padding saved is worth another batch."""
-    best, halves = _BATCH_COST, None
+    best, halves = price, None
     for axis in range(2) if len(nodes) > 1 else ():
         nodes = sorted(nodes, key=lambda node: node.shape[axis])
         shapes, counts = np.array([node.shape for node in nodes]), np.arange(1, len(nodes) + 1)
@@ -170,7 +172,7 @@ def _alike(nodes: list[_Supernode]) -> list[list[_Supernode]]:
         if savings.max() > best:
             best, cut = savings.max(), savings.argmax() + 1
             halves = nodes[:cut], nodes[cut:]
-    return [nodes] if halves is None else _alike(halves[0]) + _alike(halves[1])
+    return [nodes] if halves is None else _alike(halves[0], price) + _alike(halves[1], price)
 
 
 def _lay_out(

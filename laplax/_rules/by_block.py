@@ -20,7 +20,7 @@ from laplax._hessians.base import check_memory
 from laplax._pytree import pytree, static
 from laplax._rules.block_terms import Grid, Placed, beyond_edges, heights
 from laplax._rules.gauss_hermite import GaussHermite, grid_error
-from laplax._rules.laplace import log_integral
+from laplax._rules.laplace import Laplace, log_integral
 from laplax._rules.probed import sampled_means
 from laplax._rules.quadrature import Quadrature
 from laplax._status import Status
@@ -52,6 +52,8 @@ class _ByBlock:
         check_memory(self, self.lanes(size) * -(-size // self.width), advice)
 
     def estimate(self, integrand: Integrand, peak: Peak, statistic: Statistic | None) -> Integral:
+        if integrand.is_gaussian and statistic is None:  # as in a linear mixed model
+            return Laplace().estimate(integrand, peak, None)._replace(error=jnp.zeros(()))
         z, value, factor = expansion_at(integrand, peak)
         line, log_weights = self._line()
         placed, grid = Placed(integrand, z, factor), Grid(line, self.width)
