@@ -1,4 +1,4 @@
-"""Lip cancer in the 56 districts of Scotland, 1975 to 1980: each district's risk, by `nested`.
+"""Lip cancer in the 56 districts of Scotland: each district's risk, by `nested`.
 
 Cases are Poisson, with mean `expected * risk`. The log risk is a regression on the share of outdoor
 workers, plus a field with the conditional autoregressive precision `tau * (D - alpha * W)`. The
