@@ -28,6 +28,27 @@ def _negative_binomial(n, d):
     return logp, {"k": 1.0, "beta": np.zeros(d - 1)}, {"k": lx.positive}
 
 
+def with_latents():
+    """Negative binomial counts, with an intercept for each of 500 groups."""
+    rng, group = np.random.default_rng(0), np.arange(3_000) % 500
+    y = rng.negative_binomial(3, 3 / (3 + np.exp(rng.normal(1, 0.6, 500)[group]))) * 1.0
+
+    def logp(u, theta, k):
+        eta = theta[0] + u[group]
+        prior = jax.scipy.stats.norm.logpdf(u, 0, jnp.exp(theta[1])).sum() - theta @ theta / 50
+        return jnp.sum(y * eta - (y + 3 * k) * jnp.logaddexp(eta, jnp.log(3 * k))) + prior
+
+    u0, theta0 = np.zeros(500), np.zeros(2)
+    for label, rule in ("", None), (" by `Laplace()`", lx.Laplace()):
+        marginal = lx.marginalize(logp, u0, rule=rule)
+        yield f"`marginalize`{label}", functools.partial(marginal, theta0)
+        yield (
+            f"`fit`{label}",
+            lambda k, rule=rule: lx.fit(logp, u0, theta0, args=(k,), rule=rule).theta[1],
+        )
+    yield "`nested`", lambda k: lx.nested(logp, u0, theta0, args=(k,)).log_evidence
+
+
 def _works():
     """Each is a function of one number near 1."""
 
@@ -48,10 +69,10 @@ def _works():
     )
 
 
-def run():
+def run(works=_works):
     columns = "first call", "eager", "`jit`", "`jit` of `grad`", f"`vmap` of {BATCH}, each"
     header("Ways of calling, with the default rules", "work", *columns)
-    for name, work in _works():
+    for name, work in works():
         start = time.perf_counter()
         jax.block_until_ready(work(1.0))
         first = time.perf_counter() - start

@@ -33,6 +33,7 @@ def main():
         "batches": batches.run,
         "fresh": fresh_process.run,
         "calls": calls.run,
+        "latent-calls": lambda: calls.run(calls.with_latents),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, help="run one part")

@@ -36,7 +36,7 @@ class Ascent(NamedTuple):
     evaluations: Array
     steps: Array
     failure: Array  # of the inner solve, at the last trial that had one
-    felt: Array  # whether the last trial was clearly lower
+    felt: Array  # whether a trial was clearly lower
     regained: Array  # and whether the free parameters could make that up, as on a ridge
 
 
@@ -80,14 +80,15 @@ def ascend(
         # Where rounding hides the gain, the slopes at both ends still show it.
         seen = jnp.where(jnp.abs(gain) > noise, gain, (promised + slope) / 2)
         accepted = sound & quiet & jnp.where(plan.is_leap, gain > noise, seen > 1e-3 * promised)
-        is_first = old.value == -jnp.inf
+        is_first, falls = old.value == -jnp.inf, sound & (gain < -10 * noise)
+        regain = jnp.sum((new.gradient @ plan.rest) ** 2) / 2
         ascent = Ascent(
             select(accepted | is_first, new, old),
             state.ascent.evaluations + 1,
             state.ascent.steps + accepted,
             jnp.where(sound, state.ascent.failure, new.status),
-            sound & (gain < -10 * noise),
-            jnp.abs(jnp.sum((new.gradient @ plan.rest) ** 2) / 2 + gain) < -0.1 * gain,
+            state.ascent.felt | falls,
+            state.ascent.regained | (falls & (jnp.abs(regain + gain) < -0.1 * gain)),
         )
         if progress:
             jax.debug.callback(
@@ -116,11 +117,12 @@ def ascend(
         retreats = state.retreats + 1
         most = jnp.where(plan.is_leap, _MOST_LEAPS, jnp.where(ascent.steps > 0, 3, _MOST_RETREATS))
         done = (retreats >= most) | (~plan.is_leap & (promised < tolerance() / 100)) | is_first
-        # A probe turns round at a failure. Its steps grow in the end, to suit any units.
-        retreats = jnp.where(
-            plan.is_probe & ~sound, _PROBES * (1 + state.retreats // _PROBES), retreats
-        )
-        done = jnp.where(plan.is_probe, ascent.felt | (retreats >= 2 * _PROBES), done)
+        # A probe turns round at a failure, and at a fall so far out that it may be an underflow.
+        # Its steps grow in the end, to suit any units.
+        turned = _PROBES * (1 + state.retreats // _PROBES)
+        retreats = jnp.where(plan.is_probe & (falls | ~sound), turned, retreats)
+        ends = (falls & (state.retreats < _PROBES // 3)) | (retreats >= 2 * _PROBES)
+        done = jnp.where(plan.is_probe, ends, done)
         count = 1 + retreats % _PROBES
         further = jnp.where(retreats < _PROBES, 1, -1) * (count + 2.0 ** (count - _PROBES / 2))
         length = jnp.where(plan.is_probe, further, shorter)

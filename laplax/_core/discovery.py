@@ -120,4 +120,4 @@ class _Reading:
         if not cuts:
             return plain
         through_cuts = Reader(pattern, tuple(Cut(*cut) for cut in cuts), Pattern.of(pairs).graph)
-        return through_cuts if 4 * through_cuts.count <= plain.count else plain
+        return through_cuts if 3 * through_cuts.count <= plain.count else plain

@@ -159,8 +159,10 @@ def _judge(state: _Round, ascent: Ascent, information: Array) -> _Round:
     held, unprobed = kept & old.held, kept & state.unprobed & ~probed
     # Rounding may swamp what one has left to gain before the others have settled.
     very_wide = curvatures * (20 * size) ** 2 < 1
-    swamped = idle | (very_wide & kept & (point.gradient**2 < 30 * point.noise * curvatures))
-    swamped &= apart & ~held
+    swamped = idle | (
+        very_wide & apart & kept & (point.gradient**2 < 30 * point.noise * curvatures)
+    )
+    swamped &= ~held
     held, unprobed = held | swamped, unprobed | swamped
 
     curvature = _curvature(information, ~held * jax.lax.rsqrt(curvatures))
@@ -206,7 +208,7 @@ def _judge(state: _Round, ascent: Ascent, information: Array) -> _Round:
         gains,
     )
     plan = _next_plan(curvature.root, slope, saddle)
-    probe = _probe(plan, point.t, size, at_zero, jnp.argmax(unprobed))
+    probe = _probe(plan, point, diagonal, size, at_zero, jnp.argmax(unprobed))
     plan = select(level & jnp.any(unprobed), probe, plan)
     summit = Summit(point, information, held, status, suspects, failure, ascent.evaluations)
     count = state.rounds + 1
@@ -222,10 +224,15 @@ def _next_plan(root: Array, slope: Array, saddle: Array) -> Plan:
     return Plan(root, jnp.where(saddle, aside, slope), most_steps, root, saddle, jnp.array(False))
 
 
-def _probe(plan: Plan, t: Array, size: Array, at_zero: Array, index: Array) -> Plan:
-    """Back from the edge, along one parameter."""
+def _probe(
+    plan: Plan, point: Point, diagonal: Array, size: Array, at_zero: Array, index: Array
+) -> Plan:
+    """Along one parameter: up a slope that grows exponentially, or else back from the edge."""
+    t, slope = point.t, point.gradient
+    rises = (jnp.abs(slope) < -4 * diagonal) & (-diagonal < 4 * jnp.abs(slope))
+    upwards = jnp.where(rises & ~at_zero, slope > 0, (t < 0) ^ at_zero)
     stride = jnp.where(at_zero, size / 8, jnp.maximum(jnp.abs(t) / 16, 1))
-    step = (jnp.arange(size.size) == index) * jnp.where((t < 0) ^ at_zero, stride, -stride)
+    step = (jnp.arange(size.size) == index) * jnp.where(upwards, stride, -stride)
     return Plan(
         jnp.eye(size.size), step, plan.most_steps, plan.root, jnp.array(True), jnp.array(True)
     )

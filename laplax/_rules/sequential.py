@@ -13,6 +13,7 @@ from laplax._core.marching import tabulate
 from laplax._core.newton import Newton
 from laplax._core.rule import Integral, Rule
 from laplax._core.table import NODES, differentiable_values
+from laplax._hessians.dense import Dense
 from laplax._pytree import pytree
 from laplax._rules.laplace import Laplace
 from laplax._supports import Interval, real
@@ -66,6 +67,10 @@ class _Later(View):
     fixed: Array
     first: Array
 
+    @property
+    def structure(self) -> Dense:
+        return Dense()
+
     def _free(self) -> Array:
         return jnp.arange(self.fixed.size) >= self.first
 
@@ -91,7 +96,7 @@ class _Factor(Slices):
         return _Later(self.whole, jnp.where(kept, point, self.mode), self.index + 1)
 
     def anchor(self) -> Anchor:
-        order, structure = jnp.arange(self.mode.size), self.whole.structure
+        order, structure = jnp.arange(self.mode.size), Dense()
         matrix = structure.evaluate(_Later(self.whole, self.mode, self.index), self.mode)[2]
         covariance = structure.factorise(matrix).solve(1.0 * (order == self.index))
         variance, later = covariance[self.index], order > self.index
