@@ -17,7 +17,8 @@ from laplax._core.newton import Newton
 from laplax._core.optimum import Optimum
 from laplax._core.profile import trace_profile
 from laplax._core.rule import Rule
-from laplax._core.summit import Summit, find_summit
+from laplax._core.summit import find_summit
+from laplax._core.verdict import Summit
 from laplax._hessians.base import Structure
 from laplax._results.fit import Fit
 from laplax._results.profile import Profile

@@ -47,6 +47,7 @@ def integrate(
             can miss a far tail by orders of magnitude. The other rules do not.
         rule: How to integrate around the mode. By default `Quadrature()` in one dimension,
             `GaussHermite` in two or three and `Corrected` in more; or `Laplace()` with a `factor`.
+            Independent blocks count one by one.
 
     Returns:
         An `Estimate`; `error` estimates the absolute error of `log_value`.

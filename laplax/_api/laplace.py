@@ -39,7 +39,8 @@ def laplace(
         args: Further arguments of `logp` and `factor`, such as data.
         support: Where x lives: one support, or a pytree prefix of `x0`. The Gaussian is fitted
             on the unconstrained scale, with the Jacobian.
-        hessian: The structure of the Hessian. `Dense()` by default.
+        hessian: The structure of the Hessian. By default it is found from `logp` above 200
+            coordinates, and is otherwise `Dense()`.
         solver: Settings of the search for the mode.
         throw: False returns a failure as NaN with a status, as under `jit`.
 

@@ -13,7 +13,7 @@ from laplax._api.selection import held_parts
 from laplax._core.integrand import Model, Peak
 from laplax._core.likelihood import Likelihood, latent_peak
 from laplax._core.space import Space
-from laplax._core.summit import Summit
+from laplax._core.verdict import Summit
 from laplax._hessians.base import Structure
 from laplax._rules.default import choose_smooth_rule
 from laplax._status import Status

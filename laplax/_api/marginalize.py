@@ -55,7 +55,8 @@ def marginalize(
         rule: By default `GaussHermite` on each block of up to three latents, and otherwise
             `Laplace()`. All rules give the log likelihood on the same scale.
         args: What `logp` gets after theta, unless a call passes its own.
-        support, hessian, solver, throw: As for `laplace`. They describe u.
+        support, hessian, solver, throw: As for `laplace`. They describe u. The structure of the
+            Hessian is found at any size.
 
     Returns:
         A function of theta that JAX can differentiate to any order, with a method `solve`.

@@ -24,8 +24,9 @@ from laplax._core.mixture import MixtureSlices
 from laplax._core.newton import Newton
 from laplax._core.parameter_marginals import parameter_mixture
 from laplax._core.rule import Rule
-from laplax._core.summit import Summit, find_summit
+from laplax._core.summit import find_summit
 from laplax._core.target import Target
+from laplax._core.verdict import Summit
 from laplax._hessians.base import Structure, check_memory
 from laplax._results.density import Density
 from laplax._results.posterior import Posterior

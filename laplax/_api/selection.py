@@ -96,7 +96,7 @@ def changes_fields(model: Model, parts: tuple[Part, ...]) -> bool:
 def as_dense(model: Model) -> Model:
     if model.space.size > MAX_SIZE:
         raise ValueError(
-            f"A function in of= needs a dense Hessian, which is limited to {MAX_SIZE:,} "
+            f"This of= or given= needs a dense Hessian, which is limited to {MAX_SIZE:,} "
             f"coordinates, and x0 has {model.space.size:,}. A function that only picks an entry "
             "has no limit. Otherwise use expectation, or make the quantity a parameter."
         )

@@ -65,7 +65,7 @@ def _is_known(leaf: Any) -> bool:
 
 def _digest(data: list[Any], consulted: list[tuple[int, bool]]) -> bytes:
     parts = (np.asarray(data[i]) != 0 if zeros else np.asarray(data[i]) for i, zeros in consulted)
-    return hashlib.sha1(b"".join(part.tobytes() for part in parts)).digest()
+    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
 
 
 class _Reading:

@@ -14,7 +14,7 @@ from laplax._core.derivatives import with_derivatives
 from laplax._core.design import Design
 from laplax._core.likelihood import Likelihood, latent_peak
 from laplax._core.precision import by_precision
-from laplax._core.summit import Summit
+from laplax._core.verdict import Summit
 from laplax._core.warp import Warp, fit_warp
 from laplax._hessians.dense import Dense
 from laplax._pytree import pytree

@@ -17,6 +17,7 @@ from laplax._pytree import pytree
 from laplax._supports import Interval
 
 LEVELS = (0.025, 0.5, 0.975)
+SMOOTHING = 0.8  # the sd of the normal about each point of a line, in spacings
 
 
 def _bend(s: Any) -> Any:
@@ -93,9 +94,6 @@ def along_lines(log_masses: Array, values: Array, more_variance: Any = 0.0) -> M
     # Where a function levels off along a line, its points would otherwise be spikes.
     least = jnp.sum(jax.nn.softmax(log_masses) * jnp.sqrt(jax.lax.stop_gradient(variances))) / 30
     return Mixture(log_masses, values, jnp.sqrt(variances + least**2))
-
-
-SMOOTHING = 0.8  # in spacings
 
 
 @pytree

@@ -11,7 +11,7 @@ from laplax._core.derivatives import implicit_root, with_derivatives
 from laplax._core.integrand import expansion_about
 from laplax._core.likelihood import Around, Likelihood
 from laplax._core.space import Space
-from laplax._core.summit import Summit
+from laplax._core.verdict import Summit
 from laplax._hessians.bordered import BorderedFactor
 from laplax._hessians.dense import Dense, DenseFactor
 from laplax._pytree import pytree

@@ -99,6 +99,5 @@ def _plain_steps(integrand: Integrand, start: Array, solver: Newton) -> tuple[Ar
     first = _Steps(start, structure.blank_factor(size), zero + jnp.inf, zero, zero, jnp.int32(0))
     end = repeat(running, advance, integrand, first, structure.footprint(size, integrand.footprint))
     converged = is_at_mode(end)
-    return jnp.where(
-        converged | ((end.contraction >= 0) & (end.contraction < 0.1)), end.z, start
-    ), converged
+    nearer = converged | ((end.contraction >= 0) & (end.contraction < 0.1))
+    return jnp.where(nearer, end.z, start), converged

@@ -127,7 +127,7 @@ class Known:
     """Something worked out from NumPy arrays before tracing, and compared by those arrays."""
 
     def __init__(self, *arrays: np.ndarray) -> None:
-        self._digest = tuple((a.shape, hashlib.sha1(a.tobytes()).digest()) for a in arrays)
+        self._digest = tuple((a.shape, hashlib.sha256(a.tobytes()).digest()) for a in arrays)
 
     def __hash__(self) -> int:
         return hash(self._digest)
