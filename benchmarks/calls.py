@@ -46,7 +46,11 @@ def with_latents():
             f"`fit`{label}",
             lambda k, rule=rule: lx.fit(logp, u0, theta0, args=(k,), rule=rule).theta[1],
         )
-    yield "`nested`", lambda k: lx.nested(logp, u0, theta0, args=(k,)).log_evidence
+    options = {"rule": lx.Laplace()}
+    yield (
+        "`nested` by `Laplace()`",
+        lambda k: lx.nested(logp, u0, theta0, args=(k,), **options).log_evidence,
+    )
 
 
 def _works():
