@@ -96,20 +96,25 @@ def _blended(grid: Grid, means: Array, variances: Array, drifts: Array) -> tuple
     return shrink * new - old, added
 
 
-def latent_mixtures(grid: Grid, space: Space) -> Mixture:
-    """For every entry of `space`, along the first axis."""
-    grid, log_masses = grid.prepared(), grid.log_masses
-
+def _moments(grid: Grid, space: Space) -> tuple[Array, ...]:
     def at(s: Array, mode: Array, seeds: Array) -> tuple[Array, ...]:
         return _Conditional.at(grid, s, mode).moments(space, seeds)
 
-    seeds = _seeds(grid, 4 if grid.design.size > 1 else 8)
-    means, variances, cumulants, drifts = grid.map(at, seeds)
+    return grid.map(at, _seeds(grid, 4 if grid.design.size > 1 else 8))
+
+
+def _skews(grid: Grid, cumulants: Array, variances: Array) -> Array:
+    """One point's skewness is mostly noise, so each takes the average."""
+    shares = jax.nn.softmax(grid.log_masses)[:, None]
+    return jnp.sum(shares * cumulants, 0) / jnp.sum(shares * variances**1.5, 0)
+
+
+def latent_mixtures(grid: Grid, space: Space) -> Mixture:
+    """For every entry of `space`, along the first axis."""
+    means, variances, cumulants, drifts = _moments(grid.prepared(), space)
     moves, added = _blended(grid, means, variances, drifts)
-    # One point's skewness is mostly noise, so each takes the average.
-    shares, sds = jax.nn.softmax(log_masses)[:, None], jnp.sqrt(variances + added)
-    skews = jnp.sum(shares * cumulants, 0) / jnp.sum(shares * sds**3, 0)
-    return Mixture(log_masses, (means + moves).T, sds.T, skews)
+    skews = _skews(grid, cumulants, variances + added)
+    return Mixture(grid.log_masses, (means + moves).T, jnp.sqrt(variances + added).T, skews)
 
 
 def latent_mixture(grid: Grid, g: Callable[[Array], Array]) -> tuple[Mixture, Array]:
@@ -140,11 +145,14 @@ def latent_mixture(grid: Grid, g: Callable[[Array], Array]) -> tuple[Mixture, Ar
     return mixture, (shares @ missed) / (shares @ variances)
 
 
-def draw_latents(grid: Grid, index: Array, s: Array, key: Array) -> Array:
+def draw_latents(grid: Grid, index: Array, s: Array, centres: Array, key: Array) -> Array:
     """A z for each s, from its point of the design. Those are in order, and factorised in turn."""
     grid, space = grid.prepared(), grid.posterior.joint.space
     points, modes, count = grid.points, grid.modes, index.size
-    skews = latent_mixtures(grid, space.flat()).skews
+    _, variances, cumulants, drifts = _moments(grid, space.flat())
+    skews, shares = _skews(grid, cumulants, variances), jax.nn.softmax(grid.log_masses)
+    # The latents follow s along a tangent, which would bias their means where the path curves.
+    bias = jnp.einsum("n,np,npd->d", shares, centres - points, drifts, precision="highest")
     offsets = jnp.pad(s - points[index], ((0, _PACK), (0, 0)))
 
     def next_pack(state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -153,7 +161,7 @@ def draw_latents(grid: Grid, index: Array, s: Array, key: Array) -> Array:
         noise = jax.random.normal(jax.random.fold_in(key, done), (_PACK, space.size))
         sds = jnp.sqrt(given.factor.variances())
         pack = given.mean + sds * skewed(jax.vmap(given.factor.colour)(noise) / sds, skews)
-        pack += jax.lax.dynamic_slice_in_dim(offsets, done, _PACK) @ given.drifts
+        pack += jax.lax.dynamic_slice_in_dim(offsets, done, _PACK) @ given.drifts - bias
         # Draws past this point's own are overwritten by the next pack.
         draws = jax.lax.dynamic_update_slice_in_dim(draws, pack, done, 0)
         following = jnp.searchsorted(index, index[done], side="right").astype(done.dtype)

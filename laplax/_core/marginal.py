@@ -24,6 +24,10 @@ class Region:
 
     space: Space
 
+    @property
+    def entries(self) -> int:
+        return self.space.entries
+
     def split(self, point: Array) -> list[Array]:
         return unflatten(point, self.space.example())
 

@@ -77,13 +77,17 @@ def _through_composite(grid: Grid, axis: Array, fine: np.ndarray) -> tuple[Array
     return jnp.asarray(others), jnp.sum(powers(others) * cubics[1:], (1, 2))[:, None] + along
 
 
-def draw_parameters(grid: Grid, key: Array, n: int) -> tuple[Array, Array]:
-    """Points by their mass, in order; and an s for each, spread about it with no added variance."""
+def draw_parameters(grid: Grid, key: Array, n: int) -> tuple[Array, Array, Array]:
+    """Points by their mass, in order; an s for each; and where each point's s lie on average.
+
+    They scatter about a place a little inside the point, so that the scatter adds no variance.
+    """
     design, shares = grid.design, jax.nn.softmax(grid.log_masses)
     choice_key, noise_key = jax.random.split(key)
     index = jnp.sort(jax.random.choice(choice_key, shares.size, (n,), p=shares))
     mean = jnp.sum(shares[:, None] * design.nodes, 0)
     variance = jnp.sum(shares[:, None] * (design.nodes - mean) ** 2, 0)
     spread = jnp.minimum((0.5 * design.spacing) ** 2, variance / 2)
-    s = mean + jnp.sqrt(1 - spread / variance) * (jnp.asarray(design.nodes)[index] - mean)
-    return index, s + jnp.sqrt(spread) * jax.random.normal(noise_key, s.shape)
+    centres = mean + jnp.sqrt(1 - spread / variance) * (design.nodes - mean)
+    noise = jax.random.normal(noise_key, (n, design.size))
+    return index, centres[index] + jnp.sqrt(spread) * noise, centres

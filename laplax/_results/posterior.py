@@ -114,8 +114,11 @@ class Posterior(Result):
     def sample(self, key: Array, n: int) -> tuple[Any, Any]:
         """`n` independent joint draws `(u, theta)`."""
         grid, keys = self._grid, jax.random.split(key, 3)
-        index, s = draw_parameters(grid, keys[0], max(n, 1))
-        z, order = draw_latents(grid, index, s, keys[1]), jax.random.permutation(keys[2], n)
+        index, s, centres = draw_parameters(grid, keys[0], max(n, 1))
+        z, order = (
+            draw_latents(grid, index, s, centres, keys[1]),
+            jax.random.permutation(keys[2], n),
+        )
         pairs = (grid.posterior.joint.space, z), (grid.posterior.parameters, grid.warp(s))
         return nan_unless(
             self.ok, tuple(jax.vmap(space.constrain)(x[order])[0] for space, x in pairs)
