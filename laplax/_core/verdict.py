@@ -88,7 +88,7 @@ def _parameters(state: Round, point: Point, information: Array) -> _Parameters:
     units = 1 + first_sd + jnp.abs(t)
     curvature = jnp.maximum(jnp.abs(diagonal), tolerance() / units**2)
     wide = diagonal * (2 * size) ** 2 < 1
-    apart = jnp.all(wide | (information**2 < 0.01 * curvature * curvature[:, None]), 1)
+    apart = jnp.all(wide | (information**2 < 0.5 * curvature * curvature[:, None]), 1)
     effects = jnp.max(jnp.abs(information) * units * wide, 1) + jnp.abs(point.gradient)
     return _Parameters(
         first_sd, size, curvature, wide, apart, wide & (effects * units < 10 * tolerance())
