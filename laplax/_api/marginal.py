@@ -13,7 +13,14 @@ from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
 from laplax._api.densities import Blame, Request, build_density, clean_points, describe_node
 from laplax._api.estimates import is_eager
 from laplax._api.failure import describe_search, name_suspects, raise_on_failure
-from laplax._api.selection import as_dense, changes_fields, condition, entry_behind, select_parts
+from laplax._api.selection import (
+    as_dense,
+    changes_fields,
+    condition,
+    entry_behind,
+    function_label,
+    select_parts,
+)
 from laplax._core.curve import Curve, first_failure
 from laplax._core.integrand import Model, Peak, Statistic
 from laplax._core.marginal import EntrySlices
@@ -132,10 +139,9 @@ def _target_of(of: Any, model: Model, x0: Any, at: Any, normalize: bool) -> tupl
     if callable(of):
         if not space.size:
             raise ValueError("given holds all of x fixed, so of has no density.")
-        name = getattr(of, "__name__", "<lambda>").replace("<lambda>", "of")
         function = trace_scalar(of, "of", space.example(), ())
         entry = None if model.hessian.is_dense else entry_behind(function, space)
-        return function if entry is None else _Parts([entry]), f"{name}(x)", 1
+        return function if entry is None else _Parts([entry]), function_label(of, space), 1
     parts = select_parts(of, x0, space, "of")
     kept, keys = space.isolate(parts)[2], of if isinstance(of, tuple | list) else (of,)
     named = all(isinstance(key, str) for key in keys)

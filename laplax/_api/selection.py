@@ -50,8 +50,7 @@ def select_target(of: Any, space: Space) -> tuple[Target, str]:
         function = trace_scalar(of, "of", space.example(), ())
         part = entry_behind(function, space)
         if part is None:
-            name = getattr(of, "__name__", "<lambda>").replace("<lambda>", "of")
-            return Target.of(function, space), f"{name}({space.root})"
+            return Target.of(function, space), function_label(of, space)
     else:
         part, *more = select_parts((of,), space.example(), space, "of")
         if more or part.entry is None:
@@ -61,6 +60,11 @@ def select_target(of: Any, space: Space) -> tuple[Target, str]:
     if _is_given(space.supports[part.leaf], space.shapes[part.leaf], part.entry):
         raise ValueError(f"{space.name(part)} is fixed.")
     return Target.of(part, space), of if isinstance(of, str) else space.name(part)
+
+
+def function_label(of: Any, space: Space) -> str:
+    name = getattr(of, "__name__", "<lambda>").replace("<lambda>", "of")
+    return f"{name}({space.root})"
 
 
 def entry_behind(function: Program, space: Space) -> Part | None:

@@ -34,7 +34,7 @@ class LogPosterior(Likelihood):
 
 class _Nodes(NamedTuple):
     modes: Array
-    values: Array
+    values: Array  # -inf where a solve failed
     status: Array
 
 
@@ -44,7 +44,7 @@ class Grid:
     design: Design
     warp: Warp
     nodes: _Nodes
-    log_weights: Array  # -inf where a solve failed
+    log_weights: Array
 
     @property
     def points(self) -> Array:

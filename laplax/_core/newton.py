@@ -26,7 +26,7 @@ from laplax._status import Status
 _RUNNING = -1
 _ROUGH_TOLERANCE = 0.1  # in sd
 _LBFGS_FROM_SIZE = 33
-_REUSE_FROM_COST = 12  # from here a Hessian costs enough gradients to be worth reusing
+REUSE_FROM_COST = 12  # from here a Hessian costs enough gradients to be worth reusing
 _RUNAWAY_STEPS = 5  # steps that do not shrink, before a failure is blamed on a runaway
 _PATIENCE = 12  # steps with no slope left, in which the curvature must settle
 _SIDESTEPS = 10  # tries at a node whose start is outside the domain
@@ -324,7 +324,7 @@ def _first_state(integrand: Integrand, start: Array, fallback: Array) -> _State:
 def _search(
     integrand: Integrand, first: _State, tolerance: float, steps: int, is_node: bool = False
 ) -> Peak:
-    reuse = is_node and integrand.structure.cost(first.point.z.size) >= _REUSE_FROM_COST
+    reuse = is_node and integrand.structure.cost(first.point.z.size) >= REUSE_FROM_COST
     sidesteps = _SIDESTEPS if is_node else 0
 
     def advance(integrand: Integrand, state: _State) -> _State:

@@ -15,13 +15,12 @@ from jax import Array
 from laplax._batching import any_lane, repeat, when_needed
 from laplax._core.integrand import Integrand, Peak, expansion_about
 from laplax._core.misfit import breaks_structure
-from laplax._core.newton import Newton, check_smooth, is_definite
+from laplax._core.newton import REUSE_FROM_COST, Newton, check_smooth, is_definite
 from laplax._core.precision import by_precision
 from laplax._hessians.base import Factor
 from laplax._status import Status
 
 _MOST_STEPS = 20
-_COSTLY = 12  # in gradients
 
 
 class _Steps(NamedTuple):
@@ -63,7 +62,7 @@ def _plain_steps(integrand: Integrand, start: Array, solver: Newton) -> tuple[Ar
     )
 
     # A costly factor is kept for as long as it contracts fast, and a cheap one for a last step.
-    is_costly = structure.cost(size) >= _COSTLY
+    is_costly = structure.cost(size) >= REUSE_FROM_COST
 
     def is_at_mode(state: _Steps) -> Array:
         fast = (state.taken > 1) & (state.contraction >= 0) & (state.contraction < 1e-2)
