@@ -77,7 +77,7 @@ def main(plot_path="leukaemia.png"):
             print(f"{name:<8}{label:<10}" + "".join(f"{q:9.4f}" for q in quantiles))
 
         ax.fill_between(grid, exact, color="0.85", label="exact")
-        density.plot(ax, color="tab:blue", label="laplax")
+        density.plot(ax, confidence=None, gaussian=False, color="tab:blue", label="laplax")
         ax.plot(grid, norm.pdf(grid, mode, sd), "--", color="tab:red", label="Gaussian at the mode")
         ax.set(xlabel=f"{name}: {MEANINGS[name]}", xlim=density.interval(0.998), ylim=0)
 

@@ -1,5 +1,6 @@
 """Laplace approximations in JAX."""
 
+from laplax import interop
 from laplax._api.convolve import convolve
 from laplax._api.diagnose import diagnose
 from laplax._api.expectation import expectation
@@ -76,6 +77,7 @@ __all__ = [
     "expectation",
     "fit",
     "integrate",
+    "interop",
     "interval",
     "laplace",
     "log_det",

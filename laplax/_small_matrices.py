@@ -13,15 +13,20 @@ from jax.extend.core import JaxprEqn
 _LARGEST = 4
 
 
-def replacement(equation: JaxprEqn, name: str) -> Callable[..., list[Array]] | None:
-    """For a primitive or a function of `jax.numpy.linalg` with that name, if it is small."""
-    if name not in _UNROLLED or not equation.invars:
+def replacement(call: Any) -> Callable[..., list[Array]] | None:
+    """For an equation, or the program of a function in `jax.numpy.linalg`, if it is small."""
+    if isinstance(call, JaxprEqn):
+        name, avals = call.primitive.name, [v.aval for v in call.invars]
+    else:
+        source, avals = call.jaxpr.debug_info, call.in_avals
+        name = f"jnp.{source.func_name}" if "numpy/linalg" in source.func_src_info else ""
+    if name not in _UNROLLED or not avals:
         return None
-    matrix: Any = equation.invars[0].aval
-    small = matrix.ndim >= 2 and 0 < matrix.shape[-1] <= _LARGEST
-    if not (small and all(v.aval.dtype in (jnp.float32, jnp.float64) for v in equation.invars)):  # type: ignore[attr-defined]
+    shapes: Any = avals
+    small = shapes[0].ndim >= 2 and 0 < shapes[0].shape[-1] <= _LARGEST
+    if not (small and all(aval.dtype in (jnp.float32, jnp.float64) for aval in shapes)):
         return None
-    options = equation.params if name == "triangular_solve" else {}
+    options = call.params if name == "triangular_solve" else {}
     return lambda *inputs: _UNROLLED[name](*inputs, **options)
 
 

@@ -1,7 +1,5 @@
 """Where a parameter lives: a smooth map from unconstrained coordinates, with its Jacobian."""
 
-import abc
-import dataclasses
 import math
 from typing import Any
 
@@ -16,8 +14,11 @@ from laplax._pytree import pytree, static
 Shape = tuple[int, ...]
 
 
-class Support(abc.ABC):
+class Support:
     """A bijection from a flat vector of reals onto the set in which one leaf of x lives."""
+
+    entries_stand_alone = True  # whether `isolate` works
+    parents: tuple[str, ...] = ()  # the leaves beside its own on which the set depends
 
     @property
     def is_real(self) -> bool:
@@ -28,28 +29,32 @@ class Support(abc.ABC):
         """How many unconstrained coordinates a leaf has. Raises if the shape does not suit."""
         return math.prod(shape)
 
-    @abc.abstractmethod
+    def given(self, parents: list[Array]) -> "Support":
+        """The support at these values of its parents. Only that one has the next three methods."""
+        return self
+
     def constrain(self, z: Array, shape: Shape) -> tuple[Array, Array]:
         """The leaf, and the log of the Jacobian determinant."""
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def unconstrain(self, x: Array) -> Array:
         """The flat coordinates of a leaf; not all finite if it lies outside."""
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def contains(self, x: Any) -> Any:
         """Whether a whole leaf lies inside. Stays in NumPy for NumPy input."""
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def isolate(self, entry: int, shape: Shape) -> tuple["Support", int, "Interval"]:
         """The same set, charted so that a flat entry depends on one coordinate alone.
 
         Returns the chart, that coordinate, and the interval that maps it to the entry.
         """
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def coordinate_range(self, coordinate: int, shape: Shape) -> "Interval":
         """An interval whose coordinate overflows or saturates where this one does."""
+        raise NotImplementedError
 
     def with_last_held(self, x: Array) -> "Support":
         """For a field that sums to zero: the same, but its last entry stays as it is in x."""
@@ -338,80 +343,6 @@ class PositiveDefinite(Support):
     def coordinate_range(self, coordinate: int, shape: Shape) -> Interval:
         rows, columns = np.tril_indices(shape[-1])
         return positive if (rows == columns)[coordinate % rows.size] else real
-
-
-@pytree
-class Fixed(Support):
-    """A leaf that is held at a value, and has no coordinates."""
-
-    value: Array
-
-    def size(self, shape: Shape) -> int:
-        return 0
-
-    def constrain(self, z: Array, shape: Shape) -> tuple[Array, Array]:
-        return jnp.reshape(self.value, shape), jnp.zeros(())
-
-    def unconstrain(self, x: Array) -> Array:
-        return jnp.zeros(0)
-
-    def contains(self, x: Any) -> Any:
-        return (x == self.value).all()
-
-    def isolate(self, entry: int, shape: Shape) -> tuple[Support, int, Interval]:
-        raise ValueError("A fixed leaf has no coordinates.")
-
-    def coordinate_range(self, coordinate: int, shape: Shape) -> Interval:
-        raise ValueError("A fixed leaf has no coordinates.")
-
-
-@pytree
-class Pinned(Support):
-    """A leaf with one entry held at a value. `logp` is a density of that entry's natural value."""
-
-    chart: Support
-    coordinate: int = static()
-    t: Array
-    log_slope: Array
-
-    @classmethod
-    def at(cls, support: Support, shape: Shape, entry: int, value: Array) -> "Pinned":
-        chart, coordinate, interval = support.isolate(entry, shape)
-        t = interval.inverse(value)
-        return cls(chart, coordinate, t, interval.forward(t)[1])
-
-    @property
-    def is_real(self) -> bool:
-        return self.chart.is_real
-
-    def with_last_held(self, x: Array) -> Support:
-        return dataclasses.replace(self, chart=self.chart.with_last_held(x))
-
-    def size(self, shape: Shape) -> int:
-        return self.chart.size(shape) - 1
-
-    def constrain(self, z: Array, shape: Shape) -> tuple[Array, Array]:
-        whole = jnp.concatenate([z[: self.coordinate], self.t[None], z[self.coordinate :]])
-        x, log_jacobian = self.chart.constrain(whole, shape)
-        return x, log_jacobian - self.log_slope
-
-    def unconstrain(self, x: Array) -> Array:
-        whole = self.chart.unconstrain(x)
-        return jnp.concatenate([whole[: self.coordinate], whole[self.coordinate + 1 :]])
-
-    def contains(self, x: Any) -> Any:
-        return self.chart.contains(x)
-
-    def isolate(self, entry: int, shape: Shape) -> tuple[Support, int, Interval]:
-        """Only where entries are independent, so that the chart stays the same."""
-        _, coordinate, interval = self.chart.isolate(entry, shape)
-        return self, coordinate - (coordinate > self.coordinate), interval
-
-    def coordinate_range(self, coordinate: int, shape: Shape) -> Interval:
-        return self.chart.coordinate_range(coordinate + (coordinate >= self.coordinate), shape)
-
-    def entry_of(self, coordinate: int, shape: Shape) -> int | None:
-        return self.chart.entry_of(coordinate + (coordinate >= self.coordinate), shape)
 
 
 def interval(lower: Any, upper: Any) -> Interval:

@@ -1,5 +1,7 @@
 import gc
+import importlib
 import os
+import warnings
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "agg")
@@ -15,6 +17,13 @@ os.environ.setdefault("XLA_FLAGS", QUICK_TO_COMPILE)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(100_000, 20, 100)  # tracing makes many objects and few cycles
 jax.config.update("jax_enable_x64", True)
+
+
+def pytest_configure():
+    """ArviZ 0.x warns once a day, and keeps the date in a file that workers would race to write."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            importlib.import_module("arviz")
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -152,3 +152,24 @@ def test_results_print_readably():
     )
     density = lx.marginal(lambda x: -((x - 5) ** 2) / 2, 0, of=0)
     assert repr(density).startswith("Density(of=x, median=5, interval95=(3.04004, 6.95996)")
+
+
+def test_a_table_serves_by_its_columns_names():
+    table = pd.DataFrame({"group": [0, 1, 1], "y": [1, 2, 4], "label": ["a", "b", "b"]})
+
+    def logp(x, rows, design):
+        return -jnp.sum((x[rows.group] - rows["y"] - design @ jnp.ones(1)) ** 2)
+
+    design = pd.DataFrame({"one": [1, 1, 1]})
+    for rows in table, table[["group", "y"]]:
+        assert_allclose(lx.laplace(logp, [0, 0], args=(rows, design)).mode, [2, 4])
+    with pytest.raises(TypeError, match=r"'label' must hold real numbers.*factorize"):
+        lx.laplace(lambda x, rows: x[rows["label"]].sum(), [0, 0], args=(table,))
+
+
+def test_labels_that_count_from_one_are_refused():
+    def logp(u, theta):
+        return -jnp.sum((u[np.array([1, 2, 2, 3])] - theta) ** 2) - u @ u
+
+    with pytest.raises(ValueError, match="length 3 with labels from 1 to 3"):
+        lx.fit(logp, np.zeros(3), 0.0)

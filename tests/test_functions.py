@@ -74,3 +74,19 @@ def test_a_function_that_turns_round_is_refused():
     with pytest.raises(lx.LaplaxError, match="gradient vanishes") as error:
         lx.marginal(lambda x: -((x - 0.5) ** 2), 0.0, of=jnp.square)
     assert error.value.status is lx.Status.NOT_MONOTONE
+
+
+def test_a_function_may_fall_along_its_lines():
+    """The difference of two log gammas is the logit of a beta. Only one axis is straight."""
+
+    def logp(x):
+        return 3 * x[0] - jnp.exp(x[0]) + 3 * jnp.log(x[1]) - x[1]
+
+    at, options = np.array([-1.0, 0.5, 2.0]), {"normalize": False, "rule": lx.Laplace()}
+    rising, falling = (
+        lx.marginal(
+            logp, [1.0, 3.0], of=lambda x, s=s: s * (x[0] - jnp.log(x[1])), at=s * at, **options
+        )
+        for s in (1, -1)
+    )
+    assert_allclose(falling.log_values, rising.log_values, rtol=1e-8)

@@ -3,8 +3,8 @@ import re
 
 import laplax
 
-LAYERS = """_api _results _rules _core _hessians _supports
-    _status _batching _logistic _small_matrices _pytree"""
+LAYERS = """interop _api _results _rules _core _hessians _supports
+    _status _batching _logistic _small_matrices _optional _pytree"""
 
 
 def test_imports_point_down_the_layers():

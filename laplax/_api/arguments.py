@@ -1,14 +1,13 @@
 """The arguments that all functions share: checked, cleaned, and made into a model."""
 
-import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from laplax._api.hessians import lay_out, with_structure
+from laplax._api.inputs import clean_args, clean_parameters
 from laplax._core.integrand import Model
 from laplax._core.newton import Newton
 from laplax._core.space import Space
@@ -16,7 +15,6 @@ from laplax._core.user_function import Pair, name_of, trace_scalar
 from laplax._hessians.base import Structure
 from laplax._hessians.blocks import Blocks
 from laplax._hessians.dense import MAX_SIZE, Dense
-from laplax._results.base import as_floats
 from laplax._rules.frame import LARGEST_FRAMED
 from laplax._supports import Support, real
 
@@ -64,64 +62,10 @@ def build_space(x0: Any, support: Any, root: str = "x") -> tuple[Space, Any]:
     return _space_of(x0, support, root), x0
 
 
-def clean_parameters(x: Any, name: str, by_entry: bool = False) -> Any:
-    return jax.tree.map_with_path(
-        lambda path, leaf: as_floats(leaf, name + jax.tree_util.keystr(path)),
-        x,
-        is_leaf=lambda node: not (by_entry and node is x) and _is_list_of_numbers(node),
-    )
-
-
 def check_solver(solver: Any) -> Newton:
     if not isinstance(solver, Newton):
         raise TypeError(f"solver must be a Newton(...), not {solver!r}.")
     return solver
-
-
-def _is_list_of_numbers(node: Any) -> bool:
-    """Nested or not. None may stand for a missing number."""
-    if not isinstance(node, list | range):
-        return False
-    items = [item for item in node if item is not None]
-    return bool(items) and all(
-        isinstance(item, numbers.Number | np.bool_) or _is_list_of_numbers(item) for item in items
-    )
-
-
-def clean_args(args: Any) -> tuple[Any, ...]:
-    """Data become JAX arrays of the working precision. Anything else passes untouched."""
-    if not isinstance(args, tuple | list):
-        raise TypeError(
-            f"args must be a tuple, not a {type(args).__name__}. For one argument, write args=(y,)."
-        )
-
-    def clean(path: Any, leaf: Any) -> Any:
-        if not isinstance(leaf, jax.Array):
-            if isinstance(leaf, str | type):
-                return leaf
-            if not (hasattr(leaf, "__array__") or _is_list_of_numbers(leaf)):
-                return leaf
-            if np.ma.is_masked(leaf):
-                leaf = np.ma.filled(leaf.astype(float), np.nan)
-            leaf = np.asarray(leaf)
-            if leaf.dtype.kind not in "biufc":
-                leaf = as_floats(leaf, "args" + jax.tree_util.keystr(path))
-        for kind, widest in ((jnp.floating, float), (jnp.integer, int)):
-            # An old-style random key is a pair of uint32, and must stay one.
-            if jnp.issubdtype(leaf.dtype, kind) and (leaf.dtype, leaf.shape) != ("uint32", (2,)):
-                leaf = leaf.astype(jnp.result_type(_fits(leaf, widest)))
-        return jax.device_put(leaf, may_alias=False) if isinstance(leaf, np.ndarray) else leaf
-
-    with jax.ensure_compile_time_eval():  # under jit, indices must stay known
-        return jax.tree.map_with_path(clean, tuple(args), is_leaf=_is_list_of_numbers)
-
-
-def _fits(leaf: Any, kind: type) -> type:
-    """Integers too large for the working precision become floats, where JAX would wrap them."""
-    if kind is int and isinstance(leaf, np.ndarray) and leaf.size:
-        info = np.iinfo(jnp.result_type(int))
-        return int if info.min <= leaf.min() and leaf.max() <= info.max else float
-    return kind
 
 
 def _space_of(x0: Any, support: Any, root: str) -> Space:
@@ -137,7 +81,17 @@ def _space_of(x0: Any, support: Any, root: str) -> Space:
         except ValueError as error:
             raise ValueError(f"support {leaf_support} does not suit {name}: {error}.") from None
         parts = jax.tree.leaves((leaf, leaf_support))
-        if not any(isinstance(part, jax.core.Tracer) for part in parts):
+        siblings = (
+            [name_of(other[-1]) for other, _ in named if other and other[:-1] == path[:-1]]
+            if leaf_support.parents
+            else []
+        )
+        if missing := [parent for parent in leaf_support.parents if parent not in siblings]:
+            raise ValueError(
+                f"The bounds of {name} depend on {missing[0]!r}, which is not in {root}0. "
+                "Keep them together, or sample on a fixed range and rescale in the model."
+            )
+        if not leaf_support.parents and not any(isinstance(p, jax.core.Tracer) for p in parts):
             start = np.asarray(leaf)
             if np.isfinite(start).all() and not leaf_support.contains(start):
                 raise ValueError(

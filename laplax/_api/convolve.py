@@ -1,7 +1,6 @@
 """`laplax.convolve`."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,6 +10,7 @@ from jax import Array
 
 from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
 from laplax._api.densities import Blame, Request, build_density, clean_points, describe_node
+from laplax._api.distributions import interval_of, is_distribution, typical_value
 from laplax._api.failure import raise_on_failure
 from laplax._core.curve import first_failure_in
 from laplax._core.distribution import normalise
@@ -32,9 +32,9 @@ from laplax._supports import Interval, real
 
 
 def convolve(
-    logf: Callable[..., Array] | Density,
-    logg: Callable[..., Array] | Density,
-    *more: Callable[..., Array] | Density,
+    logf: Any,
+    logg: Any,
+    *more: Any,
     x0: Any = None,
     at: Any = None,
     normalize: bool = True,
@@ -49,12 +49,12 @@ def convolve(
 
     Args:
         logf, logg, *more: Each is `logf(y, *args)`, the log of a non-negative function of one
-            number, or a `Density`. More than two are added one at a time.
+            number, a `Density`, or a NumPyro distribution. More than two are added one at a time.
         x0: A typical value of all summands, or a tuple with one for each. By default it is
             searched for.
         support: The support of all summands, or a tuple with one for each. They bound the
             integral at each z, which is taken on the unconstrained scale of those bounds.
-            A `Density` brings its own, and needs no x0.
+            A `Density` or a distribution brings its own, and needs no x0.
         rule: `Quadrature()` by default. `Laplace()` uses the highest mode only, and has a pole
             where that splits in two, as it does in a heavy tail.
         at, normalize, args, hessian, solver, throw: As for `marginal`.
@@ -153,6 +153,14 @@ def _build_summand(
         whole = dataclasses.replace(logp._whole, values=None)
         blank: Any = {"at": None, "log_values": None, "at_status": None, "name": ""}
         return dataclasses.replace(logp, _normalised=whole, **blank)
+    if is_distribution(logp):
+        support, args = interval_of(logp.support), ()
+        if support is None or logp.shape():
+            raise ValueError(
+                f"{name} must be a continuous distribution of one number, but it has shape "
+                f"{logp.shape()} and lives on {logp.support}. For a batch, use jax.vmap."
+            )
+        logp, x0 = logp.log_prob, typical_value(logp, support, ())
     if support is not None and not isinstance(support, Interval):
         raise TypeError(
             f"The support of {name} must be real, positive, unit or an interval, not {support!r}."

@@ -13,12 +13,12 @@ from laplax._api.failure import describe_search, raise_on_failure
 from laplax._batching import map_in_chunks, select
 from laplax._core.delta import mean_shift
 from laplax._core.integrand import Model, Peak
-from laplax._core.modes import hunt
+from laplax._core.modes import Modes, hunt
 from laplax._core.newton import Newton, check_smooth
 from laplax._core.precision import epsilon
 from laplax._core.rule import Integral
 from laplax._hessians.base import Structure
-from laplax._results.diagnosis import Diagnosis, Findings, Profiles
+from laplax._results.diagnosis import Cut, Diagnosis, Findings, Profiles
 from laplax._rules.default import LARGEST_SAMPLED, best_cheap_rule
 from laplax._rules.frame import LARGEST_FRAMED, has_frame
 from laplax._rules.importance import Importance, check_key
@@ -85,13 +85,15 @@ def _diagnose(model: Model, x0: Any, key: Array, solver: Newton) -> Diagnosis:
         best = select(best.status == Status.DIVERGENT, best, best.or_better(sampled))
     best = with_lookout(best, model, peak, peak.z)
     correction = best.log_value - Laplace().integrate(model, peak).log_value
+    profiles, oddest = _profiles(model, peak)
     findings = Findings(
         search_status=peak.status,
         diverges=(best.status == Status.DIVERGENT) | modes.plateau,
         unbounded=modes.higher,
         swamped=epsilon() * jnp.abs(peak.value) > 0.05,
         sampling_error=sampled.error,
-        profiles=_profiles(model, peak),
+        profiles=profiles,
+        cut=_cut(model, peak, oddest, modes),
     )
     return Diagnosis.of(
         model.space,
@@ -108,9 +110,10 @@ def _describe(peak: Peak, model: Model) -> str:
     return describe_search(Status(int(peak.status)), peak, model)
 
 
-def _profiles(model: Model, peak: Peak) -> Profiles:
+def _profiles(model: Model, peak: Peak) -> tuple[Profiles, Array]:
     """Each coordinate moved both ways, with the others following as the Gaussian has them do.
 
+    Also gives the coordinate that strays most from the Gaussian.
     In a large structured model, that is done for those whose mean is furthest from their mode.
     """
     z, factor, chosen = peak.z, peak.factor, jnp.arange(peak.z.size)
@@ -130,10 +133,26 @@ def _profiles(model: Model, peak: Peak) -> Profiles:
     after, before, negative, large = jnp.zeros((z.size, 4)).at[chosen].set(found).T
     skewness = jnp.clip(3 * (after - before) / _REACH**3, -9, 9)
     curvatures = model.structure.diagonal(model.structure.evaluate(model, z)[2])
-    return Profiles(
+    strays = jnp.nan_to_num(jnp.abs(found[:, :2] + _REACH**2 / 2), nan=jnp.inf).max(1)
+    profiles = Profiles(
         skewness=jnp.full(z.size, jnp.nan).at[chosen].set(skewness[chosen]),
         walled=~jnp.isfinite(after + before),
         only_positive=~jnp.isfinite(negative) & (z > 0),
         only_small=~jnp.isfinite(large) & (z < 1),
         inflation=curvatures * variances,
     )
+    return profiles, chosen[jnp.argmax(strays)]
+
+
+def _cut(model: Model, peak: Peak, coordinate: Array, modes: Modes) -> Cut:
+    z, factor, several = peak.z, peak.factor, modes.are_several
+    assert factor is not None
+    axis = factor.solve(jax.nn.one_hot(coordinate, z.size, dtype=z.dtype))
+    move = jnp.where(several, modes.z[1] - z, axis)
+    length = jnp.linalg.norm(factor.whiten(move))
+    end, near = several * length, jnp.linspace(-4, 4, 41)
+    steps = jnp.sort(jnp.concatenate([near, end + near + 0.1, jnp.linspace(-4, end + 4, 46)]))
+    heights = map_in_chunks(
+        lambda s: model(z + s / length * move), max(z.size, model.footprint), steps
+    )
+    return Cut(jnp.where(several, -1, coordinate), steps, heights - peak.value)

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 
 from laplax._core.constants import NeedsValues
@@ -21,8 +20,7 @@ _FEW_PRODUCTS = 16
 
 
 def _leaves(space: Space) -> list[Leaf]:
-    paths = [path for path, _ in jax.tree.leaves_with_path(space.example())]
-    names = [name_of(path[0]) if path else None for path in paths]
+    names = [name_of(path[0]) if path else None for path in space.paths()]
     return list(map(Leaf, space.leaf_names(), names, space.shapes, space.sizes))
 
 

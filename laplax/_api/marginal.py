@@ -15,10 +15,13 @@ from laplax._api.estimates import is_eager
 from laplax._api.failure import describe_search, name_suspects, raise_on_failure
 from laplax._api.selection import (
     as_dense,
+    as_function,
     changes_fields,
     condition,
+    derived_or_same,
     entry_behind,
     function_label,
+    keys_in,
     select_parts,
 )
 from laplax._core.curve import Curve, first_failure
@@ -92,7 +95,7 @@ def marginal(
         0.700 2.460
     """
     model, x0 = build_model(logp, x0, factor, args, support, hessian)
-    model = condition(model, x0, given)
+    model, of = condition(model, x0, given), derived_or_same(of, logp)
     return marginal_of_model(model, x0, of, at, normalize, rule, check_solver(solver), throw)
 
 
@@ -143,14 +146,18 @@ def _target_of(of: Any, model: Model, x0: Any, at: Any, normalize: bool) -> tupl
         entry = None if model.hessian.is_dense else entry_behind(function, space)
         return function if entry is None else _Parts([entry]), function_label(of, space), 1
     parts = select_parts(of, x0, space, "of")
-    kept, keys = space.isolate(parts)[2], of if isinstance(of, tuple | list) else (of,)
-    named = all(isinstance(key, str) for key in keys)
-    name, entries = " and ".join(keys if named else map(space.name, parts)), kept.entries
+    keys = keys_in(of, x0)
+    name = " and ".join(
+        keys if all(isinstance(key, str) for key in keys) else map(space.name, parts)
+    )
+    if len(parts) == 1 and parts[0].entry is not None and not space.can_isolate(parts[0]):
+        return as_function(parts[0], space), name, 1
+    kept = space.isolate(parts)[2]
+    entries = kept.entries
     if kept.size > 2 and normalize:
         raise ValueError(
             f"of={of!r} has {kept.size} dimensions, and a density of more than two cannot be "
-            "normalised. Pass at= with normalize=False, or pick one entry with a function, "
-            "such as of=lambda x: x['beta'][0]."
+            "normalised. Pass at= with normalize=False, or pick one entry, as in of=('beta', 0)."
         )
     if kept.size == 1 < entries:
         raise ValueError(f"of={of!r} has one free entry: pick it with a function of x.")

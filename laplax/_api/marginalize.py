@@ -13,12 +13,11 @@ from laplax._api.arguments import (
     DEFAULT_SOLVER,
     build_space,
     check_solver,
-    clean_args,
-    clean_parameters,
 )
 from laplax._api.estimates import Outcome, Problem, solve_problem
 from laplax._api.failure import describe_search
 from laplax._api.hessians import lay_out
+from laplax._api.inputs import clean_args, clean_parameters
 from laplax._api.latent import build_joint
 from laplax._core.derivatives import nan_unless
 from laplax._core.integrand import Model, Peak, follow_mode

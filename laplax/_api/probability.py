@@ -13,7 +13,7 @@ from laplax._api.bounds import check_order, clean_bounds, integrate_between, log
 from laplax._api.estimates import Outcome, Problem, estimate
 from laplax._api.failure import raise_on_failure
 from laplax._api.marginal import marginal_of_model
-from laplax._api.selection import select_parts
+from laplax._api.selection import derived_or_same, select_parts
 from laplax._core.assessment import error_of_mass
 from laplax._core.curve import Curve, first_failure
 from laplax._core.derivatives import nan_unless
@@ -73,12 +73,13 @@ def probability(
     """
     model, x0 = build_model(logp, x0, None, args, support, hessian)
     bounds, solver = clean_bounds(lower, upper), check_solver(solver)
+    of = derived_or_same(of, logp)
     if of is not None and not callable(of):
         parts = select_parts(of, x0, model.space, "of")
         if len(parts) > 1 or parts[0].entry is None:
             raise ValueError(
                 f"probability needs of= to be one number, but of={of!r} is several. "
-                "Pass a function that picks one, such as lambda x: x['beta'][0]."
+                "Pick one, as in of=('beta', 0), or pass a function."
             )
     if model.space.is_one_number and not callable(of):
         return estimate(

@@ -2,14 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from laplax._api.arguments import child_names
+from laplax._core.held import Fixed, Pinned
 from laplax._core.integrand import Model
 from laplax._core.program import Program
 from laplax._core.space import Part, Space
@@ -17,14 +18,14 @@ from laplax._core.target import Target
 from laplax._core.user_function import trace_scalar
 from laplax._hessians.dense import MAX_SIZE, Dense
 from laplax._results.base import as_floats, concrete
-from laplax._supports import Fixed, Interval, Pinned, Support
+from laplax._supports import Interval, Support
 
 _PICKING = {"slice", "dynamic_slice", "gather", "squeeze", "reshape", "transpose"}
 
 
 def select_parts(choice: Any, x0: Any, space: Space, argument: str) -> tuple[Part, ...]:
     """The parts of x behind an index, a name, or a tuple of those."""
-    keys = choice if isinstance(choice, tuple | list) else (choice,)
+    keys = keys_in(choice, x0)
     parts = tuple(part for key in keys for part in _find(key, x0, argument, space.root))
     if not parts:
         raise ValueError(f"{argument} names nothing: it is {choice!r}.")
@@ -44,6 +45,51 @@ def select_parts(choice: Any, x0: Any, space: Space, argument: str) -> tuple[Par
     return parts
 
 
+def keys_in(choice: Any, x0: Any) -> tuple[Any, ...]:
+    """A name and an index are one entry, unless x0 is a tuple, where they are two of its own."""
+    is_one = not isinstance(choice, tuple | list) or (
+        _is_entry(choice) and not isinstance(x0, tuple)
+    )
+    return (choice,) if is_one else tuple(choice)
+
+
+def _is_entry(key: Any) -> bool:
+    is_pair = isinstance(key, tuple) and len(key) == 2
+    return is_pair and isinstance(key[0], str) and isinstance(key[1], int | np.integer)
+
+
+def derived_or_same(of: Any, logp: Any) -> Any:
+    """The function behind `of`, if it names a deterministic site or an entry of one."""
+    name, index = of if _is_entry(of) else (of, None)
+    if not isinstance(name, str) or name not in getattr(logp, "derived_names", ()):
+        return of
+
+    def site(x: Any) -> Any:
+        values = jnp.ravel(logp.deterministic(x)[name])
+        if values.size != 1 if index is None else not -values.size <= index < values.size:
+            raise ValueError(
+                f"The site {name!r} has {values.size} entries. Pick one, as in of=({name!r}, 0)."
+            )
+        return values[index or 0]
+
+    return _Labelled(site, name if index is None else f"{name}[{index}]")
+
+
+class _Labelled(NamedTuple):
+    function: Callable[[Any], Any]
+    label: str
+
+    def __call__(self, x: Any) -> Any:
+        return self.function(x)
+
+
+def as_function(part: Part, space: Space) -> Program:
+    def entry(x: Any) -> Any:
+        return jnp.ravel(jax.tree.leaves(x)[part.leaf])[part.entry]
+
+    return trace_scalar(entry, "of", space.example(), ())
+
+
 def select_target(of: Any, space: Space) -> tuple[Target, str]:
     """The one entry that `of` names or picks, or else its function; and a label."""
     if callable(of):
@@ -59,10 +105,13 @@ def select_target(of: Any, space: Space) -> tuple[Target, str]:
             )
     if _is_given(space.supports[part.leaf], space.shapes[part.leaf], part.entry):
         raise ValueError(f"{space.name(part)} is fixed.")
-    return Target.of(part, space), of if isinstance(of, str) else space.name(part)
+    target = Target.of(part if space.can_isolate(part) else as_function(part, space), space)
+    return target, of if isinstance(of, str) else space.name(part)
 
 
 def function_label(of: Any, space: Space) -> str:
+    if isinstance(of, _Labelled):
+        return of.label
     name = getattr(of, "__name__", "<lambda>").replace("<lambda>", "of")
     return f"{name}({space.root})"
 
@@ -79,7 +128,8 @@ def entry_behind(function: Program, space: Space) -> Part | None:
         leaf, entry = (concrete(function(list(map(jnp.asarray, x)))) for x in (leaves, entries))
     if leaf is None or entry is None or np.isnan(leaf):
         return None
-    return Part(int(leaf), int(entry))
+    part = Part(int(leaf), int(entry))
+    return part if space.can_isolate(part) else None
 
 
 def condition(model: Model, x0: Any, given: Any) -> Model:
@@ -156,7 +206,7 @@ def _is_given(support: Support, shape: tuple[int, ...], entry: int | None) -> bo
 
 
 def _find(key: Any, x0: Any, argument: str, root: str) -> list[Part]:
-    if isinstance(key, tuple) and len(key) == 2 and isinstance(key[0], str):
+    if _is_entry(key):
         leaf = _find(key[0], x0, argument, root)[0].leaf
         (entry,) = _find(key[1], jax.tree.leaves(x0)[leaf], argument, f"{key[0]} in {root}")
         return [entry._replace(leaf=leaf)]

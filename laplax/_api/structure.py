@@ -5,8 +5,9 @@ from typing import Any
 
 from jax import Array
 
-from laplax._api.arguments import build_space, clean_args
+from laplax._api.arguments import build_space
 from laplax._api.hessians import find_structure, lay_out
+from laplax._api.inputs import clean_args
 from laplax._core.integrand import Model
 from laplax._core.user_function import trace_scalar
 from laplax._hessians.base import Structure

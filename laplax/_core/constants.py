@@ -10,31 +10,14 @@ import numpy as np
 from laplax._core.fingerprint import bind
 
 LINEAR = {
-    *[
-        "add",
-        "add_any",
-        "sub",
-        "neg",
-        "convert_element_type",
-        "copy",
-        "copy_p",
-        "select_n",
-        "name",
-        "real",
-    ]
+    *("add", "add_any", "convert_element_type", "copy", "copy_p", "name", "neg", "real"),
+    *("select_n", "sub"),
 }
 CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 MOVES = {
-    *[
-        "broadcast_in_dim",
-        "concatenate",
-        "dynamic_slice",
-        "dynamic_update_slice",
-        "gather",
-        "pad",
-        "reshape",
-    ],
-    *["rev", "scatter", "slice", "split", "squeeze", "stack", "tile", "transpose", "unstack"],
+    *("broadcast_in_dim", "concatenate", "dynamic_slice", "dynamic_update_slice", "gather", "pad"),
+    *("reshape", "rev", "scatter", "slice", "split", "squeeze", "stack", "tile", "transpose"),
+    "unstack",
 }
 
 

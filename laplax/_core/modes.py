@@ -13,6 +13,7 @@ from laplax._core.newton import Newton
 from laplax._status import Status
 
 _MOST = 8
+_OTHER_MASS = 0.005
 _SAME = 0.2  # in sd
 
 
@@ -23,6 +24,10 @@ class Modes(NamedTuple):
     shares: Array  # of the mass, by Laplace's formula at each
     higher: Array  # whether a search that found no mode ended above all of them
     plateau: Array  # whether one ended on level ground that is not far below
+
+    @property
+    def are_several(self) -> Array:
+        return self.shares[0] < 1 - _OTHER_MASS
 
 
 def start_count(size: int) -> int:

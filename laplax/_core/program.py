@@ -4,36 +4,23 @@ The function is traced on every call, and `jit` keys its cache on the traced cod
 of the same shape compile nothing, and a closure that changed can never give a stale answer.
 """
 
-import collections
 import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import JaxprEqn
 
-from laplax import _logistic
 from laplax._core import fingerprint
 from laplax._core.degree import degrees_after
+from laplax._core.listing import Listing
+from laplax._core.simplify import Simplified
 from laplax._pytree import pytree, static
-from laplax._small_matrices import replacement
-
-# XLA turns these powers into cheaper operations, if it can see them.
-_CHEAP_POWERS = (-2, -1, -0.5, 0.5, 1, 2, 3)
-
-
-_FASTER: dict[str, Callable[..., Array]] = {
-    "logaddexp": _logistic.logaddexp,
-    "softplus": _logistic.softplus,
-    "log_sigmoid": _logistic.log_sigmoid,
-}
-
 
 # Sees the output of each gather, by its number, and returns what is to stand in its place.
 Tap = Callable[[int, Array], Array]
@@ -46,78 +33,21 @@ class _Step(NamedTuple):
     equation: JaxprEqn | None = None  # None if the step was rewritten to suit the layout
 
 
-class Listing:
-    """A traced program as a flat list of equations over numbered slots."""
-
-    def __init__(self, closed: ClosedJaxpr) -> None:
-        self.equations: list[tuple[JaxprEqn, tuple[int, ...], tuple[int, ...]]] = []
-        self.arrays: dict[int, Any] = {}
-        self.numbers: dict[str, dict[int, Any]] = collections.defaultdict(dict)  # by dtype
-        self.literals: dict[int, Any] = {}
-        self.avals: list[Any] = list(closed.in_avals)
-        self.inputs = tuple(range(len(self.avals)))
-        self.outputs = self._read(closed, self.inputs)
-
-    def _slot(self, aval: Any) -> int:
-        self.avals.append(aval)
-        return len(self.avals) - 1
-
-    def _read(self, closed: ClosedJaxpr, inputs: Sequence[int]) -> tuple[int, ...]:
-        jaxpr = closed.jaxpr
-        slots = dict(zip(jaxpr.invars, inputs, strict=True))
-        for variable, value in zip(jaxpr.constvars, closed.consts, strict=True):
-            slots[variable] = self._slot(variable.aval)
-            self.arrays[slots[variable]] = value
-
-        def operand(variable: Any, is_exponent: bool = False) -> int:
-            if not isinstance(variable, Literal):
-                return slots[variable]
-            slot, value = self._slot(variable.aval), variable.val
-            if is_exponent and np.asarray(value).item() in _CHEAP_POWERS:
-                self.literals[slot] = value
-            else:
-                self.numbers[self.avals[slot].dtype.name][slot] = value
-            return slot
-
-        for equation in jaxpr.eqns:
-            name = equation.primitive.name
-            operands = tuple(
-                operand(variable, name == "pow" and i == 1)
-                for i, variable in enumerate(equation.invars)
-            )
-            if name == "jit" and _is_opened(equation):
-                results = self._read(equation.params["jaxpr"], operands)
-            else:
-                results = tuple(self._slot(variable.aval) for variable in equation.outvars)
-                self.equations.append((equation, operands, results))
-            slots.update(zip(equation.outvars, results, strict=True))
-        return tuple(operand(variable) for variable in jaxpr.outvars)
-
-    def take_data(self) -> tuple[list[Any], list[np.ndarray]]:
-        """Hand over what the program closes over, so that a cached listing holds none of it."""
-        # Copied, so that a result is safe from later changes to the user's NumPy array.
-        arrays = [a if isinstance(a, Array) else np.array(a) for a in self.arrays.values()]
-        numbers = [np.array(list(n.values()), dtype) for dtype, n in self.numbers.items()]
-        self.arrays = dict.fromkeys(self.arrays)
-        return arrays, numbers
-
-    def key(self) -> Hashable:
-        equations = tuple((fingerprint.of_equation(e), ins) for e, ins, _ in self.equations)
-        literals = tuple((slot, float(value)) for slot, value in self.literals.items())
-        numbers = tuple(map(tuple, self.numbers.values()))
-        return equations, tuple(self.avals), tuple(self.arrays), numbers, literals, self.outputs
-
-
 class Code(fingerprint.Hashed):
     """A listing, split into the steps that depend on the arguments and those that do not."""
 
     def __init__(self, listing: Listing, output_tree: Any) -> None:
         super().__init__((listing.key(), output_tree))
-        self.listing, self._output_tree, self.arguments = listing, output_tree, listing.inputs
+        self._traced, self._output_tree, self.arguments = listing, output_tree, listing.inputs
+
+    @functools.cached_property
+    def listing(self) -> Listing:
+        return Simplified(self._traced)
 
     def _steps(self) -> list[_Step]:
         return [
-            _Step(runner(e), inputs, outputs, e) for e, inputs, outputs in self.listing.equations
+            _Step(functools.partial(fingerprint.bind, e), inputs, outputs, e)
+            for e, inputs, outputs in self.listing.equations
         ]
 
     def data(self, arrays: list[Array], numbers: list[Array]) -> dict[int, Any]:
@@ -215,8 +145,12 @@ class _Held(Code):
 
     def __init__(self, whole: Code, count: int) -> None:
         fingerprint.Hashed.__init__(self, (whole, count))
-        self.listing, self._output_tree, self._whole = whole.listing, whole._output_tree, whole
+        self._output_tree, self._whole = whole._output_tree, whole
         self.arguments = whole.arguments[: len(whole.arguments) - count]
+
+    @functools.cached_property
+    def listing(self) -> Listing:
+        return self._whole.listing
 
     def _steps(self) -> list[_Step]:
         return self._whole._stages[1]
@@ -247,45 +181,6 @@ def _run(steps: list[_Step], values: dict[int, Any], wanted: Sequence[int]) -> l
         results = step.run(*(values[slot] for slot in step.inputs))
         values.update(zip(step.outputs, results, strict=True))
     return [values[slot] for slot in wanted]
-
-
-def _is_opened(equation: JaxprEqn) -> bool:
-    """A user's jitted function may close over data, and one of JAX's may hide a small matrix."""
-    if not fingerprint.is_sealed(equation.params["jaxpr"]):
-        return True
-    function = equation.params["jaxpr"]
-    return (
-        fingerprint.is_from_jax(function)
-        and _hides_small_matrix(function)
-        and not _faster(equation)
-    )
-
-
-@functools.lru_cache(maxsize=4096)
-def _hides_small_matrix(function: ClosedJaxpr) -> bool:
-    inner = (e for top in function.jaxpr.eqns for e in fingerprint.nested_equations(top))
-    return any(replacement(e, e.primitive.name) for e in inner)
-
-
-def _faster(equation: JaxprEqn) -> Callable[..., Sequence[Any]] | None:
-    key = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}.get(equation.primitive.name)
-    if key is None:
-        return replacement(equation, equation.primitive.name)
-    function = equation.params[key]
-    if not fingerprint.is_from_jax(function):
-        return None
-    source = function.jaxpr.debug_info
-    faster = _FASTER.get(source.func_name.lstrip("_"))
-    dtypes = {aval.dtype for aval in (*function.in_avals, *function.out_avals)}
-    if faster and len(dtypes) == 1 and dtypes.pop() in (jnp.float32, jnp.float64):
-        return lambda *inputs: [faster(*inputs)]
-    in_numpy = "numpy/linalg" in source.func_src_info
-    return replacement(equation, f"jnp.{source.func_name}") if in_numpy else None
-
-
-def runner(equation: JaxprEqn) -> Callable[..., Sequence[Any]]:
-    """The equation as a function, or a faster one with the same values."""
-    return _faster(equation) or functools.partial(fingerprint.bind, equation)
 
 
 def _is_matrix_times_vector(equation: JaxprEqn) -> bool:

@@ -1,4 +1,4 @@
-"""Differentiable roots of a rising function of one number."""
+"""Differentiable roots of a function of one number."""
 
 from collections.abc import Callable
 from typing import Any
@@ -42,7 +42,7 @@ def follow_root(residual: Callable[[Any, Array], Array], inputs: Any, root: Arra
 
     def correction(inputs: Any, x: Array, change: Array) -> Array:
         slope = _with_slope(residual, inputs, x)[1]
-        return -change / jnp.where(slope > 0, slope, jnp.inf)
+        return -change / jnp.where(jnp.abs(slope) > 0, slope, jnp.inf)
 
     return implicit_root(root, residual, correction, inputs)
 

@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import jaxpr_as_fun
 
 from laplax._core import dependence
 from laplax._core.constants import UNKNOWN, Constant, index_value, is_float
 from laplax._core.dependence import Varying, summed, union
+from laplax._core.lags import carried_inputs, whole_carries
 
 _SCAN_MEMORY = 8  # steps
 
@@ -19,22 +20,15 @@ _SCAN_MEMORY = 8  # steps
 def through_scan(run: Callable[..., list[Any]], equation: Any, *inputs: Any) -> list[Any] | None:
     """All the steps at once, fed with their own carries until those stop changing."""
     body, length = equation.params["jaxpr"], equation.params["length"]
-    sliced = [
-        v.aval.shape != inner.shape for v, inner in zip(equation.invars, body.in_avals, strict=True)
-    ]
-    count = sum(
-        v.aval.shape == inner.shape
-        for v, inner in zip(equation.outvars, body.out_avals, strict=True)
-    )
-    shared, order = sliced.count(False) - count, -1 if equation.params["reverse"] else 1
-    carried = slice(shared, shared + count)
+    carried, order = carried_inputs(equation), -1 if equation.params["reverse"] else 1
+    shared, count = carried.start, carried.stop - carried.start
     axes = [None] * shared + [0] * (len(inputs) - shared)
     avals = [
         aval if axis is None else jax.ShapeDtypeStruct((length, *aval.shape), aval.dtype)
         for aval, axis in zip(body.in_avals, axes, strict=True)
     ]
     together = jax.make_jaxpr(jax.vmap(jaxpr_as_fun(body), axes, axis_size=length))(*avals)
-    carries = _counters(body, inputs, carried, length, order, equation)
+    carries = _counters(equation, inputs)
 
     def handed_on(first: Any, after: Any, aval: Any) -> Varying | None:
         parts = [v for v in (first, after) if isinstance(v, Varying)]
@@ -68,14 +62,7 @@ def through_scan(run: Callable[..., list[Any]], equation: Any, *inputs: Any) -> 
     return None
 
 
-def _counters(
-    body: ClosedJaxpr,
-    inputs: Sequence[Any],
-    carried: slice,
-    length: int,
-    order: int,
-    equation: Any,
-) -> list[Any]:
+def _counters(equation: Any, inputs: Sequence[Any]) -> list[Any]:
     """What a scan carries into each step, where that is a whole number such as a time index."""
 
     @functools.cache
@@ -87,15 +74,10 @@ def _counters(
             for v, value in zip(equation.invars, inputs, strict=True)
         ]
 
-        def step(carry: Any, slices: Any) -> Any:
-            return jaxpr_as_fun(body)(*values[: carried.start], *carry, *slices)[
-                : len(carry)
-            ], carry
-
         with jax.core.eval_context():
-            return jax.lax.scan(step, values[carried], values[carried.stop :], length, order < 0)[1]
+            return whole_carries(equation, values)
 
     return [
         UNKNOWN if is_float(aval) else Constant(functools.partial(lambda k: history()[k], k))
-        for k, aval in enumerate(body.in_avals[carried])
+        for k, aval in enumerate(equation.params["jaxpr"].in_avals[carried_inputs(equation)])
     ]

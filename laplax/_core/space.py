@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from laplax._core.held import Fixed, Pinned
 from laplax._pytree import pytree, static
-from laplax._supports import Fixed, Interval, Pinned, Shape, SumToZero, Support, real
+from laplax._supports import Interval, Shape, SumToZero, Support, real
 
 
 class Part(NamedTuple):
@@ -70,16 +72,34 @@ class Space:
     def constrain(self, z: Array) -> tuple[Any, Array]:
         """x on its natural scale, and the log of the Jacobian determinant."""
         pieces = jnp.split(z, self._starts[1:-1]) if len(self.sizes) > 1 else [z]
-        parts = [
-            support.constrain(piece, shape)
-            for support, piece, shape in zip(self.supports, pieces, self.shapes, strict=True)
-        ]
-        leaves, log_jacobians = zip(*parts, strict=True)
+
+        @functools.cache
+        def part(leaf: int) -> tuple[Array, Array]:
+            support = self._given(leaf, lambda parent: part(parent)[0])
+            return support.constrain(pieces[leaf], self.shapes[leaf])
+
+        leaves, log_jacobians = zip(*map(part, range(len(pieces))), strict=True)
         return self.tree.unflatten(leaves), sum(log_jacobians[1:], log_jacobians[0])
 
     def unconstrain(self, x: Any) -> Array:
-        pairs = zip(self.supports, jax.tree.leaves(x), strict=True)
-        return jnp.concatenate([support.unconstrain(leaf) for support, leaf in pairs])
+        return jnp.concatenate([support.unconstrain(leaf) for support, leaf in self._pairs(x)])
+
+    def _pairs(self, x: Any) -> list[tuple[Support, Array]]:
+        leaves = jax.tree.leaves(x)
+        return [(self._given(i, leaves.__getitem__), leaf) for i, leaf in enumerate(leaves)]
+
+    def _given(self, leaf: int, value_of: Callable[[int], Array]) -> Support:
+        """The support of a leaf, at the values of any leaves that bound it."""
+        support = self.supports[leaf]
+        if not support.parents:
+            return support
+        paths = self.paths()
+        places = [(*paths[leaf][:-1], jax.tree_util.DictKey(name)) for name in support.parents]
+        return support.given([value_of(paths.index(place)) for place in places])
+
+    def paths(self) -> list[Any]:
+        numbered = self.tree.unflatten(range(len(self.shapes)))
+        return [path for path, _ in jax.tree.leaves_with_path(numbered)]
 
     def _with(self, leaf: int, support: Support) -> "Space":
         supports = (*self.supports[:leaf], support, *self.supports[leaf + 1 :])
@@ -91,6 +111,13 @@ class Space:
         bounded = [isinstance(s, Interval) and not s.is_real for s in self.supports]
         supports = tuple(real if b else s for b, s in zip(bounded, self.supports, strict=True))
         return dataclasses.replace(self, supports=supports) if any(bounded) else self
+
+    def bounded(self, x: Any) -> Any:
+        """From a point of `unbounded()`, to the natural scale."""
+        pairs = zip(self.supports, jax.tree.leaves(x), strict=True)
+        return self.tree.unflatten(
+            s.forward(x)[0] if isinstance(s, Interval) else x for s, x in pairs
+        )
 
     def flat(self) -> "Space":
         """The coordinates themselves, as one vector."""
@@ -108,12 +135,21 @@ class Space:
         pairs = zip(self.supports, jax.tree.leaves(self.constrain(z)[0]), strict=True)
         return dataclasses.replace(self, supports=tuple(s.with_last_held(x) for s, x in pairs))
 
+    def can_isolate(self, part: Part) -> bool:
+        support = self.supports[part.leaf]
+        return support.entries_stand_alone or (part.entry is None and not support.parents)
+
     def isolate(self, parts: tuple[Part, ...]) -> tuple["Space", tuple[int, ...], "Space"]:
         """A chart in which some parts have coordinates of their own; those; and their space."""
         coordinates: list[int] = []
         space, shapes, supports = self, [], []
         for leaf, entry in parts:
             shape, support, start = self.shapes[leaf], space.supports[leaf], self._starts[leaf]
+            if not self.can_isolate(Part(leaf, entry)):
+                raise ValueError(
+                    f"{self.name(Part(leaf, entry))} has no coordinate of its own, since its "
+                    f"support is {support}. It cannot be held fixed, or be part of a joint density."
+                )
             if entry is None:
                 coordinates += range(start, start + self.sizes[leaf])
             else:
@@ -138,8 +174,7 @@ class Space:
         return space
 
     def contains(self, x: Any) -> Array:
-        pairs = zip(self.supports, jax.tree.leaves(x), strict=True)
-        return jnp.all(jnp.array([support.contains(leaf) for support, leaf in pairs]))
+        return jnp.all(jnp.array([support.contains(leaf) for support, leaf in self._pairs(x)]))
 
     def _locate(self, coordinate: int) -> tuple[int, int]:
         leaf = int(np.searchsorted(self._starts, coordinate, side="right")) - 1
@@ -152,8 +187,7 @@ class Space:
 
     def leaf_names(self) -> list[str]:
         """Each leaf as the user would write it."""
-        paths = jax.tree.leaves_with_path(self.tree.unflatten(range(len(self.shapes))))
-        return [self.root + jax.tree_util.keystr(path) for path, _ in paths]
+        return [self.root + jax.tree_util.keystr(path) for path in self.paths()]
 
     def describe(self, z: Array) -> str:
         """A point, on the natural scale and in the user's terms."""

@@ -34,53 +34,11 @@ from laplax._core.scans import through_scan
 CUT = "laplax cut "
 
 _CURVED = {
-    *[
-        "abs",
-        "acos",
-        "acosh",
-        "asin",
-        "asinh",
-        "atan",
-        "atan2",
-        "atanh",
-        "bessel_i0e",
-        "bessel_i1e",
-        "cbrt",
-        "clamp",
-        "cos",
-        "cosh",
-    ],
-    *[
-        "digamma",
-        "erf",
-        "erf_inv",
-        "erfc",
-        "exp",
-        "exp2",
-        "expm1",
-        "igamma",
-        "igammac",
-        "integer_pow",
-        "lgamma",
-        "log",
-        "log1p",
-    ],
-    *[
-        "logistic",
-        "max",
-        "min",
-        "polygamma",
-        "pow",
-        "rem",
-        "rsqrt",
-        "sin",
-        "sinh",
-        "sqrt",
-        "square",
-        "tan",
-        "tanh",
-        "zeta",
-    ],
+    *("abs", "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "bessel_i0e"),
+    *("bessel_i1e", "cbrt", "clamp", "cos", "cosh", "digamma", "erf", "erf_inv", "erfc", "exp"),
+    *("exp2", "expm1", "igamma", "igammac", "integer_pow", "lgamma", "log", "log1p", "logistic"),
+    *("max", "min", "polygamma", "pow", "rem", "rsqrt", "sin", "sinh", "sqrt", "square", "tan"),
+    *("tanh", "zeta"),
 }
 _LEVEL = {"stop_gradient", "sign", "floor", "ceil", "round"}
 _LEAST_MASKED = 64  # a zero in a smaller matrix is more likely a parameter's value than a design
@@ -258,7 +216,27 @@ def _masked_sums(array: Varying, mask: np.ndarray) -> Varying:
     return gathered(array, targets, array.ids[batch, :, column], shape)
 
 
+def _check_numbering(equation: Any, index: Any) -> None:
+    """JAX clamps an index that is out of range, so labels that count from 1 would pass unseen."""
+    if equation.params["mode"] != jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS:
+        return
+    shape, axes = (
+        equation.invars[0].aval.shape,
+        equation.params["dimension_numbers"].start_index_map,
+    )
+    for axis, labels in zip(axes, np.moveaxis(np.asarray(index_value(index)), -1, 0), strict=True):
+        # A shifted range, whose last entry the model may mask, has no label twice.
+        grouped = np.unique(labels).size < labels.size
+        if grouped and labels.min() > 0 and labels.max() >= shape[axis]:
+            raise ValueError(
+                f"logp indexes an array of length {shape[axis]} with labels from {labels.min()} to "
+                f"{labels.max()}. Indices count from 0: subtract 1, or use pandas.factorize."
+            )
+
+
 def _move(equation: Any, inputs: list[Any]) -> list[Varying]:
+    if equation.primitive.name == "gather":
+        _check_numbering(equation, inputs[1])
     varying = [value for value in inputs if isinstance(value, Varying)]
     pooled = dict(zip(varying, dependence.pooled(varying), strict=True))
     outputs = moved(equation, inputs, lambda value: pooled[value].ids if value in pooled else 0)

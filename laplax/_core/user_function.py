@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from laplax._core.frames import with_frames
 from laplax._core.program import Program, trace
 from laplax._status import NotScalarError, Status
 
@@ -28,7 +29,7 @@ def trace_user(
         raise TypeError(f"{name} must be a function, but it is {function!r}.")
     try:
         examples = example if isinstance(example, Pair) else (example,)
-        return trace(lambda *x: function(*x, *args), *examples)
+        return with_frames(lambda args: trace(lambda *x: function(*x, *args), *examples), args)
     except jax.errors.TracerBoolConversionError as error:
         raise TypeError(
             f"{name} uses a Python `if`, `and`, `min` or `max` on an array. "

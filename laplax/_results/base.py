@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,14 @@ import numpy as np
 from jax import Array
 
 from laplax._core.derivatives import nan_unless
-from laplax._status import Status, is_success
+from laplax._results.plots import axes_or_current
+from laplax._results.tables import Summary, Table
+from laplax._status import LaplaxError, Status, is_success
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+ROWS_SHOWN = 10  # of a long table, unless `summary` is called
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -70,9 +77,50 @@ class Result:
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self.code)))
 
+    def summary(self) -> Summary:
+        """A report for a terminal or a notebook. It is a string."""
+        self._check_single("Print")
+        return self._summary(None)
+
+    def to_pandas(self) -> Any:
+        """The table of `summary()` as a `DataFrame`. A batch has its members as an outer index."""
+        return self._table().to_pandas()
+
+    def _table(self) -> Table:
+        raise NotImplementedError
+
+    def _report(self, most: int | None) -> list[str | Table]:
+        """The parts of a summary, for a single, concrete result."""
+        raise NotImplementedError
+
+    def _failure_report(self) -> list[str | Table]:
+        cause = Status(int(self.code))
+        return [f"This {type(self).__name__} failed ({cause}).\n{cause.explain()}"]
+
+    def _summary(self, most: int | None) -> Summary:
+        return Summary._of(self._report(most) if self.ok else self._failure_report(), self._table)
+
+    def _check_single(self, verb: str) -> None:
+        if self.code.ndim:
+            name = type(self).__name__
+            raise ValueError(f"This {name} is a batch. {verb} one member, such as result[0].")
+
+    def _check_sound(self, verb: str) -> None:
+        self._check_single(verb)
+        if not self.ok:
+            raise LaplaxError(str(self._failure_report()[0]), Status(int(self.code)))
+
+    def _axes(self, ax: "Axes | None") -> "Axes":
+        self._check_sound("Plot")
+        return axes_or_current(ax)
+
     def _shown(self) -> dict[str, Any]:
         """What a single, concrete result prints."""
         raise NotImplementedError
+
+    def _repr_html_(self) -> str | None:
+        known = not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self))
+        return self._summary(ROWS_SHOWN)._repr_html_() if known and not self.code.ndim else None
 
     def __repr__(self) -> str:
         name = type(self).__name__

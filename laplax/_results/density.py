@@ -19,7 +19,9 @@ from laplax._core.rule import Rule
 from laplax._core.table import NODES, PANELS, Table
 from laplax._core.user_function import trace_user, unflatten
 from laplax._pytree import pytree, static
+from laplax._results import tables
 from laplax._results.base import Result, as_floats, concrete, per_member, per_member_with_key
+from laplax._results.plots import plot_density
 from laplax._rules.default import best_cheap_rule
 from laplax._status import LaplaxError, Status
 
@@ -226,25 +228,64 @@ class Density(Result):
         """`n` independent draws."""
         return self._ask(queries.Draws(key, n))
 
-    def plot(self, ax: "Axes | None" = None, **style: Any) -> "Axes":
-        """Draw the density, or the contours of a joint one, and return the matplotlib axes."""
-        if self.code.ndim:
-            raise ValueError("This Density is a batch. Plot one member, such as density[0].plot().")
-        return self._plot(ax, style)
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        confidence: float | None = 0.95,
+        gaussian: bool = True,
+        **style: Any,
+    ) -> "Axes":
+        """Draw the density, or the contours of a joint one, and return the matplotlib axes.
 
-    def _plot(self, ax: "Axes | None", style: dict[str, Any]) -> "Axes":
-        from laplax._results.plots import plot_density
+        Args:
+            ax: By default, the current axes.
+            confidence: The mass of the shaded interval, or None for no shading.
+            gaussian: Whether to add the normal curve with the same mode and curvature.
+            **style: For matplotlib's `plot`, or its `contour`.
+        """
+        return self._plot(self._axes(ax), confidence, gaussian, style)
 
-        return plot_density(self, ax, style)
+    def _plot(self, ax: "Axes", confidence: Any, gaussian: bool, style: dict[str, Any]) -> "Axes":
+        return plot_density(self, ax, confidence, gaussian, style)
 
-    def _summary(self) -> dict[str, Any]:
+    def _table(self) -> tables.Table:
+        if self._normalised is None:
+            assert self.at is not None and self.log_values is not None
+            batch = self.code.shape
+            values = tables.column(self.log_values, batch)
+            points = np.reshape(self.at, (*values.shape, -1))
+            columns = dict(
+                zip(self._names(points.shape[-1]), np.moveaxis(points, -1, 0), strict=True)
+            )
+            return tables.Table(
+                list(map(str, range(values.shape[-1]))), columns | {"log value": values}
+            )
+        # A moment that does not exist is NaN here.
+        columns = dataclasses.replace(self, _throw=False)._statistics()
+        return tables.Table(self._names(columns["mean"].shape[-1]), columns)
+
+    def _names(self, count: int) -> list[str]:
+        """Of the variables."""
+        names = self.name.split(" and ", count - 1)
+        return names if len(names) == count else [f"{self.name}[{i}]" for i in range(count)]
+
+    def _statistics(self) -> dict[str, Any]:
+        columns = self.mean(), self.std(), *jnp.moveaxis(self.ppf([0.025, 0.5, 0.975]), -1, 0)
+        return {name: c[..., None] for name, c in zip(tables.STATISTICS, columns, strict=True)}
+
+    def _report(self, most: int | None) -> list[str | tables.Table]:
+        mass = "" if self._normalised is None else f"\n Log mass: {self.log_mass:.3f}"
+        return [f"Density by {self.rule}{mass}", self._table()._replace(most=most)]
+
+    def _centre(self) -> dict[str, Any]:
         lower, median, upper = dataclasses.replace(self, _throw=False).ppf([0.025, 0.5, 0.975])
         return {"median": median, "interval95": (lower, upper)}
 
     def _shown(self) -> dict[str, Any]:
         shown: dict[str, Any] = {"of": self.name}
         if self._normalised is not None:
-            shown |= self._summary() | {"log_mass": self.log_mass}
+            shown |= self._centre() | {"log_mass": self.log_mass}
         elif self.log_values is not None:
             shown["log_values"] = self.log_values
         return shown | {"rule": self.rule}

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,15 @@ from laplax._core.modes import Modes, start_count
 from laplax._core.space import Space
 from laplax._pytree import pytree
 from laplax._results.base import Result, concrete, per_member
+from laplax._results.plots import axes_or_current, plot_cut
+from laplax._results.tables import Summary, Table
 from laplax._rules.default import LARGEST_SAMPLED
-from laplax._status import Status
+from laplax._status import LaplaxError, Status
 
-_OTHER_MASS, _PARETO_K, _SKEWNESS, _INFLATION = 0.005, 0.7, 0.5, 1e6
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_PARETO_K, _SKEWNESS, _INFLATION = 0.7, 0.5, 1e6
 _UNBOUNDED = (
     "From another start, logp rose above every mode that was found.\n"
     "It may be unbounded, as where a scale can shrink to zero. Add a prior that rules that out."
@@ -34,6 +39,14 @@ class Profiles(NamedTuple):
     inflation: Array  # its variance, over what that would be with the others known
 
 
+class Cut(NamedTuple):
+    """The log density along the line on which it is least like the Gaussian."""
+
+    coordinate: Array  # that leads the others; or -1, for the line to another mode
+    steps: Array  # in sd
+    heights: Array  # less that at the mode
+
+
 class Findings(NamedTuple):
     search_status: Array
     diverges: Array
@@ -41,6 +54,7 @@ class Findings(NamedTuple):
     swamped: Array
     sampling_error: Array
     profiles: Profiles
+    cut: Cut
 
 
 @pytree
@@ -94,7 +108,7 @@ class Diagnosis(Result):
 
     @property
     def _has_other_modes(self) -> Array:
-        return self._modes.shares[0] < 1 - _OTHER_MASS
+        return self._modes.are_several
 
     @property
     def _is_far_off(self) -> Array:
@@ -136,18 +150,39 @@ class Diagnosis(Result):
         """Of each unconstrained coordinate, roughly, in `ravel_pytree` order."""
         return self._findings.profiles.skewness
 
-    def summary(self) -> str:
-        """The verdict, and a line for each check. A line that starts with ! counts against."""
-        if self.code.ndim:
-            raise ValueError("This Diagnosis is a batch. Print one member, such as diagnosis[0].")
+    def plot(self, ax: "Axes | None" = None, **style: Any) -> "Axes":
+        """Draw the density beside the Gaussian, along the line on which they differ most.
+
+        That line leads to another mode if there is one. Otherwise it moves one unconstrained
+        coordinate, and the others follow as the Gaussian has them do.
+        """
+        self._check_single("Plot")
+        if self._findings.search_status != Status.OK:
+            raise LaplaxError(self._describe_search(), Status(int(self.code)))
+        cut, direction = self._findings.cut, "towards the next mode"
+        if cut.coordinate >= 0:
+            direction = f"along {self._space.coordinate_name(int(cut.coordinate))}"
+        return plot_cut(cut, direction, self._verdict, axes_or_current(ax), style)
+
+    @property
+    def _verdict(self) -> str:
         verdict = "can be trusted" if self.ok else f"should not be trusted ({self.status})"
-        lines = [f"Laplace's approximation {verdict}."]
-        for bad, reason in self._reasons():
-            lines.append(("! " if bad else "  ") + reason.replace("\n", "\n  "))
-        return "\n".join(lines)
+        return f"Laplace's approximation {verdict}."
+
+    def _summary(self, most: int | None) -> Summary:
+        """The verdict, and a line for each check. A line that starts with ! counts against."""
+        lines = (
+            ("! " if bad else "  ") + why.replace("\n", "\n  ") for bad, why in self._reasons()
+        )
+        return Summary._of(["\n".join([self._verdict, *lines])], self._table)
+
+    def _table(self) -> Table:
+        names = "ok", "correction", "correction_error", "pareto_k"
+        columns = {name: getattr(self, name)[..., None] for name in names}
+        return Table(["diagnosis"], columns | {"share": self._modes.shares[..., :1]})
 
     def _text(self) -> str:
-        return self.summary()
+        return str(self.summary())
 
     def _reasons(self) -> list[tuple[Any, str]]:
         findings = self._findings

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
+import numpy as np
 from jax import Array
 
 from laplax._core.rule import Rule
 from laplax._pytree import pytree
 from laplax._results.base import Result, per_member
+from laplax._results.tables import Table, by_entry, column, labels_of
 
 
 @pytree
@@ -37,6 +40,19 @@ class Estimate(Result):
         is asked for. The error is infinite if that comparison fails.
         """
         return self._error()
+
+    def _table(self) -> Table:
+        batch = self.code.shape
+        shapes = [leaf.shape[len(batch) :] for leaf in jax.tree.leaves(self.value)]
+        columns = {
+            name: column(getattr(self, name), batch) for name in ("value", "log_value", "error")
+        }
+        return Table(by_entry(labels_of(self.value, "estimate"), shapes), columns)
+
+    def _report(self, most: int | None) -> list[str | Table]:
+        table = self._table()
+        shown = {name: c for name, c in table.columns.items() if not np.isnan(c).any()}
+        return [f"Estimate by {self.rule}", table._replace(columns=shown, most=most)]
 
     def _shown(self) -> dict[str, Any]:
         shown = {"value": self.value}

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +22,13 @@ from laplax._hessians.base import Structure
 from laplax._pytree import pytree
 from laplax._results.base import Result, computed, per_member, per_member_with_key
 from laplax._results.gaussian import Gaussian
+from laplax._results.plots import plot_intervals
 from laplax._results.profile import Profile
-from laplax._results.tables import entry_labels, leaf_labels, table
+from laplax._results.tables import Table, column, entry_labels, leaf_labels
 from laplax._status import Status
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Derived(NamedTuple):
@@ -117,63 +121,90 @@ class Fit(Result):
     @functools.partial(jax.jit, static_argnums=2)
     def sample(self, key: Array, n: int) -> tuple[Any, Any]:
         """`n` joint draws `(u, theta)`, Gaussian on the unconstrained scale."""
-        gaussian = Gaussian(jnp.zeros(()), self.code, *self._optimum.joint())
-        return nan_unless(self.ok, gaussian.sample(key, n))
+        return nan_unless(self.ok, self._gaussian().sample(key, n))
+
+    @jax.jit
+    def _gaussian(self) -> Gaussian:
+        return Gaussian(jnp.zeros(()), self.code, *self._optimum.joint())
 
     @per_member
     def profile(self, of: Any) -> Profile:
         """The profile likelihood of one number: an index, a name, or a function of theta."""
         return self._profile(self._optimum, of)
 
-    def summary(self) -> str:
-        """The likelihood, the latents and a table of the estimates."""
-        if self.code.ndim:
-            raise ValueError("This Fit is a batch. Print one member, such as fit[0].")
-        if not self.ok:
-            cause = Status(int(self.code)).explain("The likelihood")
-            return f"The fit failed ({self.status}).\n{cause}"
-        value, count = self.log_likelihood, self._parameters.size
-        criteria = ["", *(f"{x:.2f}" for x in (self.aic, value, -2 * value)), str(count)]
-        parts = [
+    def plot(self, ax: "Axes | None" = None, *, of: str | None = None, **style: Any) -> "Axes":
+        """Draw the latents with their 95% intervals, or the array of them that `of` names."""
+        ax = self._axes(ax)
+        limits: Any = tuple(u for u, _ in self._gaussian()._limits())
+        return plot_intervals(self._spaces[0], limits, of, ax, style)
+
+    def to_pandas(self, latents: bool = False) -> Any:
+        """The table of estimates as a `DataFrame`; or with `latents=True`, that of the latents."""
+        if not latents:
+            return super().to_pandas()
+        parts = {"Estimate": self.latent, "Std. Error": self.latent_sd}
+        columns = {name: column(part, self.code.shape) for name, part in parts.items()}
+        return Table(entry_labels(self._spaces[0]), columns).to_pandas()
+
+    @property
+    def _spaces(self) -> tuple[Space, Space]:
+        return self._optimum.likelihood.joint.space, self._parameters
+
+    def _failure_report(self) -> list[str | Table]:
+        return [
+            f"The fit failed ({self.status}).\n{Status(int(self.code)).explain('The likelihood')}"
+        ]
+
+    def _report(self, most: int | None) -> list[str | Table]:
+        value, two_places = float(self.log_likelihood), "{:.2f}".format
+        criteria = {"AIC": [self.aic], "logLik": [value], "-2 logLik": [-2 * value]}
+        parts: list[str | Table] = [
             f"Latent-variable model fitted by maximum likelihood\n"
             f" Rule: {self.rule}\n Hessian: {self.hessian}",
-            table(["", "AIC", "logLik", "-2 logLik", "df"], [criteria]),
-            "Latents (conditional modes):\n" + self._latent_table(),
-            "Parameters:\n" + self._parameter_table(),
+            Table(
+                [""],
+                criteria | {"df": [self._parameters.size]},
+                "",
+                dict.fromkeys(criteria, two_places),
+            ),
+            self._latent_table(),
+            self._table(),
         ]
         held = np.flatnonzero(self._optimum.summit.held)
         if held.size:
             names = dict.fromkeys(self._parameters.coordinate_name(int(i)) for i in held)
             parts.append("Boundary fit. " + Status.BOUNDARY.explain(parameter=" and ".join(names)))
-        return "\n\n".join(parts)
+        return parts
 
-    def _latent_table(self) -> str:
-        labels = leaf_labels(self._optimum.likelihood.joint.space)
-        rows = [
-            [label, f"{modes.size:,}", modes.std(), *np.quantile(modes, [0, 0.5, 1])]
-            for label, modes in zip(
-                labels, map(np.asarray, jax.tree.leaves(self.latent)), strict=True
-            )
-        ]
-        return table(["", "Count", "Std.Dev.", "Min", "Median", "Max"], rows)
+    def _latent_table(self) -> Table:
+        leaves = map(np.asarray, jax.tree.leaves(self.latent))
+        rows = [[modes.size, modes.std(), *np.quantile(modes, [0, 0.5, 1])] for modes in leaves]
+        columns = dict(
+            zip(["Count", "Std.Dev.", "Min", "Median", "Max"], np.transpose(rows), strict=True)
+        )
+        (labels,) = leaf_labels(self._spaces[0])
+        return Table(labels, columns, "Latents (conditional modes)", {"Count": "{:,.0f}".format})
 
-    def _parameter_table(self) -> str:
-        space, rows = self._parameters, []
+    def _table(self) -> Table:
+        space = self._parameters
+        values, errors = (column(part, self.code.shape) for part in (self.theta, self.se))
         # Zero is a hypothesis only for a parameter that can be of either sign.
         signed = np.repeat([s.is_real for s in space.supports], list(map(math.prod, space.shapes)))
-        values, errors = (np.asarray(flatten(part)) for part in (self.theta, self.se))
-        for label, value, se, tested in zip(
-            entry_labels(space), values, errors, signed, strict=True
-        ):
-            test = ["", ""]
-            if tested and se > 0:
-                p = math.erfc(abs(value / se) / math.sqrt(2))
-                test = [f"{value / se:.2f}", f"{p:.3g}" if p > 2e-16 else "<2e-16"]
-            rows.append([label, value, se if se > 0 else "fixed" if se == 0 else "boundary", *test])
-        return table(["", "Estimate", "Std. Error", "z value", "Pr(>|z|)"], rows)
+        scores = values / np.where(signed & (errors > 0), errors, np.nan)
+        chances = np.vectorize(math.erfc)(np.abs(scores) / math.sqrt(2))
+        columns = dict(zip(_FORMATS, (values, errors, scores, chances), strict=True))
+        return Table(entry_labels(space), columns, "Parameters", _FORMATS)
 
     def _text(self) -> str:
-        return self.summary()
+        return str(self.summary())
+
+
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    "Estimate": "{:.5g}".format,
+    "Std. Error": lambda se: f"{se:.5g}" if se > 0 else "fixed" if se == 0 else "boundary",
+    "z value": lambda z: "" if np.isnan(z) else f"{z:.2f}",
+    "Pr(>|z|)": lambda p: "" if np.isnan(p) else f"{p:.3g}" if p > 2e-16 else "<2e-16",
+}
 
 
 def _root(variance: Array) -> Array:

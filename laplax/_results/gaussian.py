@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,19 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from laplax._core.delta import natural_variances
+from laplax._core.modules import without_settings
 from laplax._core.space import Space
 from laplax._core.user_function import flatten
 from laplax._hessians.base import Factor
 from laplax._hessians.dense import MAX_SIZE
 from laplax._pytree import pytree
 from laplax._results.base import Result, as_floats, per_member, per_member_with_key
+from laplax._results.plots import plot_intervals
+from laplax._results.tables import Table, column, entry_labels
 from laplax._supports import Interval, real
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @pytree
@@ -87,7 +93,7 @@ class Gaussian(Result):
     def logpdf(self, x: Any) -> Array:
         """The log density of those draws at x, which may have leading axes of its own."""
         space = self._space
-        leaves = [as_floats(leaf, "x") for leaf in space.tree.flatten_up_to(x)]
+        leaves = [as_floats(leaf, "x") for leaf in space.tree.flatten_up_to(without_settings(x))]
         batch = leaves[0].shape[: max(0, leaves[0].ndim - len(space.shapes[0]))]
         for leaf, shape, name in zip(leaves, space.shapes, space.leaf_names(), strict=True):
             if leaf.shape != batch + shape:
@@ -96,6 +102,37 @@ class Gaussian(Result):
             leaf.reshape((-1, *shape)) for leaf, shape in zip(leaves, space.shapes, strict=True)
         ]
         return _log_densities(self, rows).reshape(batch)
+
+    def plot(self, ax: "Axes | None" = None, *, of: str | None = None, **style: Any) -> "Axes":
+        """Draw each entry's mode and 95% interval, or those of the array that `of` names."""
+        ax = self._axes(ax)
+        return plot_intervals(self._space, self._limits(), of, ax, style)
+
+    @per_member
+    @jax.jit
+    def _limits(self) -> tuple[Any, Any, Any]:
+        """The mode between 95% limits, which stay inside any interval."""
+        plain = dataclasses.replace(self, _space=self._space.unbounded())
+        mode, sd = plain.mode, plain.sd
+
+        def at(score: float) -> Any:
+            return self._space.bounded(jax.tree.map(lambda m, s: m + score * s, mode, sd))
+
+        return at(-1.959964), at(0), at(1.959964)
+
+    @property
+    def _spaces(self) -> tuple[Space, ...]:
+        return (self._space,)
+
+    def _table(self) -> Table:
+        lower, mode, upper = self._limits()
+        parts = {"mode": mode, "sd": self.sd, "2.5%": lower, "97.5%": upper}
+        columns = {name: column(part, self.code.shape) for name, part in parts.items()}
+        return Table(entry_labels(self._space), columns)
+
+    def _report(self, most: int | None) -> list[str | Table]:
+        heading = f"Gaussian at the mode\n Log integral: {self.log_integral:.3f}"
+        return [heading, self._table()._replace(most=most)]
 
     def _shown(self) -> dict[str, Any]:
         return {"log_integral": self.log_integral, "mode": self.mode, "sd": self.sd}

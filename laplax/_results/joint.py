@@ -21,6 +21,7 @@ from laplax._core.user_function import flatten, trace_user, unflatten
 from laplax._pytree import pytree
 from laplax._results.base import as_floats, concrete, per_member, per_member_with_key
 from laplax._results.density import Density, Normalised
+from laplax._results.plots import plot_contours
 from laplax._status import LaplaxError, Status
 
 if TYPE_CHECKING:
@@ -110,14 +111,18 @@ class JointDensity(Density):
         """`n` independent draws, one in each row."""
         return nan_unless(self._whole.ok, _sample(self._whole, key, n))
 
-    def _plot(self, ax: "Axes | None", style: dict[str, Any]) -> "Axes":
-        from laplax._results.plots import plot_contours
-
+    def _plot(self, ax: "Axes", confidence: Any, gaussian: bool, style: dict[str, Any]) -> "Axes":
+        entries = self._whole.curve.slices.support.entries
+        if entries != 2:
+            raise ValueError(f"A plot needs two variables, but {self.name} has {entries}.")
         steps, shares = _fine_grid(self._whole)
         points, log_density = _natural(self._whole.curve, steps, shares)
-        return plot_contours(points, log_density, shares, self.name, ax, style)
+        return plot_contours(points, log_density, shares, self._names(2), ax, style)
 
-    def _summary(self) -> dict[str, Any]:
+    def _statistics(self) -> dict[str, Any]:
+        return {"mean": self.mean(), "sd": self.std()}
+
+    def _centre(self) -> dict[str, Any]:
         return {"mean": _moment(self._whole, 1)[0]}
 
 

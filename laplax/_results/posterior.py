@@ -2,11 +2,10 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from numpy.polynomial.hermite_e import hermegauss
 
@@ -21,13 +20,14 @@ from laplax._core.space import Space
 from laplax._core.user_function import flatten, unflatten
 from laplax._hessians.base import Structure
 from laplax._pytree import pytree
-from laplax._results.base import Result, computed, per_member, per_member_with_key
+from laplax._results.base import ROWS_SHOWN, Result, computed, per_member, per_member_with_key
 from laplax._results.density import Density
-from laplax._results.tables import entry_labels, table
+from laplax._results.plots import plot_intervals
+from laplax._results.tables import STATISTICS, Table, column, entry_labels
 from laplax._status import Status
-from laplax._supports import Interval, real
 
-_LATENTS_SHOWN = 10
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Marginals(NamedTuple):
@@ -124,45 +124,44 @@ class Posterior(Result):
             self.ok, tuple(jax.vmap(space.constrain)(x[order])[0] for space, x in pairs)
         )
 
-    def summary(self) -> str:
-        """The evidence, and a row for each entry of theta and each latent."""
-        if self.code.ndim:
-            raise ValueError("This Posterior is a batch. Print one member, such as posterior[0].")
-        return self._summary(None)
+    def plot(self, ax: "Axes | None" = None, *, of: str | None = None, **style: Any) -> "Axes":
+        """Draw the latents' medians and 95% intervals, or those of the array that `of` names."""
+        ax = self._axes(ax)
+        return plot_intervals(self._spaces[0], self.latent[2:], of, ax, style)
+
+    @property
+    def _spaces(self) -> tuple[Space, Space]:
+        return self._grid.posterior.joint.space, self._grid.posterior.parameters
+
+    def _table(self) -> Table:
+        pairs = zip(STATISTICS, self.theta, self.latent, strict=True)
+        columns = {name: column(both, self.code.shape) for name, *both in pairs}
+        return Table(entry_labels(*self._spaces[::-1]), columns)
+
+    def _failure_report(self) -> list[str | Table]:
+        cause = Status(int(self.code)).explain("The posterior")
+        return [f"The nested scheme failed ({self.status}).\n{cause}"]
+
+    def _report(self, most: int | None) -> list[str | Table]:
+        whole, count = self._table(), self._spaces[1].entries
+
+        def part(rows: slice, title: str) -> Table:
+            return Table(whole.labels[rows], {k: c[rows] for k, c in whole.columns.items()}, title)
+
+        return [
+            f"Posterior by the nested scheme, from {self._grid.design}\n Rule: {self.rule}\n"
+            f" Hessian: {self.hessian}\n Log evidence: {self.log_evidence:.3f}",
+            part(slice(count), "Parameters"),
+            part(slice(count, None), "Latents")._replace(most=most),
+        ]
 
     def _text(self) -> str:
-        return self._summary(_LATENTS_SHOWN)
-
-    def _summary(self, most: int | None) -> str:
-        if not self.ok:
-            cause = Status(int(self.code)).explain("The posterior")
-            return f"The nested scheme failed ({self.status}).\n{cause}"
-        own = self._grid.posterior
-
-        def rows(space: Space, marginals: Marginals, most: int | None) -> str:
-            labels, columns = entry_labels(space), (np.asarray(flatten(c)) for c in marginals)
-            shown = list(zip(labels, *columns, strict=True))[:most]
-            rest = f"\n... and {len(labels) - len(shown):,} more in summary()"
-            header = ["", "mean", "sd", "2.5%", "50%", "97.5%"]
-            return table(header, shown) + rest * (len(shown) < len(labels))
-
-        return (
-            f"Posterior by the nested scheme, from {self._grid.design}\n Rule: {self.rule}\n"
-            f" Hessian: {self.hessian}\n Log evidence: {self.log_evidence:.3f}\n\n"
-            f"Parameters:\n{rows(own.parameters, self.theta, None)}\n\n"
-            f"Latents:\n{rows(own.joint.space, self.latent, most)}"
-        )
+        return str(self._summary(ROWS_SHOWN))
 
 
 def _bounded(space: Space, values: Array) -> Array:
     """From rows for the entries of `space.unbounded()`, to the natural scale."""
-    supports = [s if isinstance(s, Interval) else real for s in space.supports]
-
-    def one(column: Array) -> Array:
-        leaves = jax.tree.leaves(unflatten(column, space.example()))
-        return flatten([s.forward(leaf)[0] for s, leaf in zip(supports, leaves, strict=True)])
-
-    return jax.vmap(one, 1, 1)(values)
+    return jax.vmap(lambda x: flatten(space.bounded(unflatten(x, space.example()))), 1, 1)(values)
 
 
 def _moments(values: Array, shares: Array) -> tuple[Array, Array]:

@@ -11,6 +11,8 @@ from laplax._core.derivatives import nan_unless
 from laplax._core.profile import DEPTH, POINTS, Trace, crossing, fall_between
 from laplax._pytree import pytree, static
 from laplax._results.base import Result, as_floats, concrete, per_member
+from laplax._results.plots import plot_profile
+from laplax._results.tables import Table, column
 from laplax._status import LaplaxError, Status
 from laplax._supports import Interval
 
@@ -56,8 +58,7 @@ class Profile(Result):
 
     def curve(self) -> tuple[Array, Array]:
         """Values in order, and the profile log likelihood at each, down to 4.5 sd either side."""
-        if self.code.ndim:
-            raise ValueError("This Profile is a batch. Take one member, such as profile[0].")
+        self._check_single("Take")
         side, index, share = np.ogrid[:2, : POINTS - 1, :9]
         g, falls = (np.ravel(part) for part in fall_between(self._trace, side, index, share / 8))
         g, first = np.unique(np.where(falls < DEPTH**2 / 2, g, np.nan), return_index=True)
@@ -67,14 +68,26 @@ class Profile(Result):
         ]
 
     def plot(self, ax: "Axes | None" = None, **style: Any) -> "Axes":
-        """Draw the curve, and return the matplotlib axes."""
-        from laplax._results.plots import plot_profile
+        """Draw the curve with its 95% interval, and return the matplotlib axes."""
+        return plot_profile(self, self._axes(ax), style)
 
-        return plot_profile(self, ax, style)
+    @per_member
+    def _row(self) -> dict[str, Array]:
+        lower, upper = _interval(self, 0.95)
+        estimate = self._support.forward(self._trace.g[0, 0])[0]
+        return {"estimate": estimate, "2.5%": lower, "97.5%": upper}
+
+    def _table(self) -> Table:
+        row = self._row()
+        names = "estimate", "2.5%", "97.5%"
+        return Table([self.name], {name: column(row[name], self.code.shape) for name in names})
+
+    def _report(self, most: int | None) -> list[str | Table]:
+        return ["Profile likelihood", self._table()]
 
     def _shown(self) -> dict[str, Any]:
-        estimate = self._support.forward(self._trace.g[0, 0])[0]
-        return {"name": self.name, "estimate": estimate, "interval95": _interval(self, 0.95)}
+        estimate, *ends = self._row().values()
+        return {"name": self.name, "estimate": estimate, "interval95": ends}
 
 
 @jax.jit
