@@ -26,6 +26,7 @@ W = sparse.coo_array((np.ones(EDGES.size), (EDGES.ravel(), EDGES[::-1].ravel()))
 D = sparse.diags_array(W.sum(1))
 X = np.column_stack([np.ones(56), OUTDOOR / 10])
 
+# --8<-- [start:model]
 U0 = {"beta": np.zeros(2), "log_risk": np.zeros(56)}
 THETA0 = {"alpha": 0.5, "tau": 1.0}
 THETA_SUPPORT = {"alpha": lx.unit, "tau": lx.positive}
@@ -42,6 +43,9 @@ def logp(u, theta):
     field = field_prior(u["log_risk"] - X @ u["beta"], theta["tau"], theta["alpha"])
     prior = stats.norm.logpdf(u["beta"], 0, 10).sum() + stats.gamma.logpdf(theta["tau"], 2)
     return cases.sum() + field + prior
+
+
+# --8<-- [end:model]
 
 
 def main(plot_path="lip_cancer.png"):

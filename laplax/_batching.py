@@ -1,5 +1,6 @@
 """Batches in chunks that bound memory, and branches that survive `vmap`."""
 
+import contextvars
 import functools
 import itertools
 import math
@@ -10,13 +11,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from laplax._devices import is_spread, on_cpu, over_devices, padded, precise
+
 _LEAST_PACK = 256
+# Whether a `vmap` that is being traced is laplax's own, and so not the one that a user sharded.
+_is_own_batch = contextvars.ContextVar("_is_own_batch", default=False)
 
 
 def chunk_size(count: int, footprint: int) -> int:
     """Lanes to run at once, if each makes arrays of `footprint` elements. Splits evenly."""
     # A CPU is fastest while a chunk stays in cache; a GPU wants all the lanes it can hold.
-    elements, lanes = (2**20 + 2**18, 2**13) if jax.default_backend() == "cpu" else (2**26, 2**22)
+    elements, lanes = (2**20 + 2**18, 2**13) if on_cpu() else (2**26, 2**22)
     most = max(1, min(lanes, elements // footprint))
     return max(1, math.ceil(count / max(1, math.ceil(count / most))))
 
@@ -25,19 +30,24 @@ def map_in_chunks(function: Callable[..., Any], footprint: int, *batches: Any) -
     """`vmap(function)(*batches)` in bounded memory, in reverse mode too."""
     count = jax.tree.leaves(batches)[0].shape[0]
     size = chunk_size(count, footprint)
+
+    def together(*batches: Any) -> Any:
+        context = contextvars.copy_context()
+        context.run(_is_own_batch.set, True)
+        return context.run(jax.vmap(function), *batches)
+
     if size >= count:
-        return jax.vmap(function)(*batches)
+        return together(*batches)
     chunks = math.ceil(count / size)
 
     # `lax.map(batch_size=)` would compile the function again for the remainder.
     def split(batch: Array) -> Array:
-        padding = jnp.broadcast_to(batch[-1], (chunks * size - count, *batch.shape[1:]))
-        return jnp.concatenate([batch, padding]).reshape((chunks, size, *batch.shape[1:]))
+        return padded(batch, chunks * size).reshape((chunks, size, *batch.shape[1:]))
 
     def join(output: Array) -> Array:
         return output.reshape((chunks * size, *output.shape[2:]))[:count]
 
-    on_chunk = jax.checkpoint(lambda chunk: jax.vmap(function)(*chunk), prevent_cse=False)
+    on_chunk = jax.checkpoint(lambda chunk: together(*chunk), prevent_cse=False)
     return jax.tree.map(join, jax.lax.map(on_chunk, jax.tree.map(split, batches)))
 
 
@@ -52,17 +62,23 @@ def with_batching(
     wrapped = jax.custom_batching.custom_vmap(function)
 
     @wrapped.def_vmap
+    @precise
     def rule(size: int, is_batched: Any, *arguments: Any) -> tuple[Any, Any]:
         tree: Any
         (leaves, tree), flags = jax.tree.flatten(arguments), jax.tree.leaves(is_batched)
 
-        def arguments_of(member: list[Array]) -> Any:
-            own = iter(member)
-            return tree.unflatten(
-                next(own) if flag else leaf for leaf, flag in zip(leaves, flags, strict=True)
-            )
+        def on_one_device(shared: list[Any], batches: list[Array]) -> Any:
+            def arguments_of(member: list[Array]) -> Any:
+                own, rest = iter(member), iter(shared)
+                return tree.unflatten(next(own if flag else rest) for flag in flags)
 
-        result = over_batch(arguments_of, list(itertools.compress(leaves, flags)))
+            return over_batch(arguments_of, batches)
+
+        shared = [leaf for leaf, flag in zip(leaves, flags, strict=True) if not flag]
+        parts = shared, list(itertools.compress(leaves, flags))
+        result = (
+            on_one_device(*parts) if _is_own_batch.get() else over_devices(on_one_device, *parts)
+        )
         return result, jax.tree.map(lambda _: True, result)
 
     return wrapped
@@ -76,6 +92,24 @@ def chunked(function: Callable[..., Any], footprint: int) -> Callable[..., Any]:
         return map_in_chunks(lambda member: function(*arguments_of(member)), footprint, batches)
 
     return with_batching(function, over_batch)
+
+
+def apart(search: Callable[..., Any]) -> Any:
+    """A search whose loops each device runs alone, if a user's batch is sharded.
+
+    It takes all its arrays as arguments, and has no derivatives.
+    """
+
+    def over_batch(arguments_of: Callable[..., Any], batches: list[Array]) -> Any:
+        return jax.vmap(lambda member: search(*arguments_of(member)))(batches)
+
+    @functools.wraps(search)
+    def wrapped(*arguments: Any) -> Any:
+        if not any(map(is_spread, jax.tree.leaves(arguments))):
+            return search(*arguments)
+        return with_batching(search, over_batch)(*jax.lax.stop_gradient(arguments))
+
+    return wrapped
 
 
 def repeat(
@@ -97,7 +131,7 @@ def repeat(
     def over_batch(arguments_of: Callable[..., Any], batches: list[Array]) -> Any:
         count = len(batches[0])
         size = min(chunk_size(count, footprint), max(_LEAST_PACK, count // 32))
-        if 2 * size > count or jax.default_backend() != "cpu":
+        if 2 * size > count or not on_cpu():
             return map_in_chunks(lambda member: alone(*arguments_of(member)), footprint, batches)
 
         def step(member: list[Array], state: Any) -> Any:

@@ -349,8 +349,9 @@ def interval(lower: Any, upper: Any) -> Interval:
     """The support `lower < x < upper`, entry by entry.
 
     Args:
-        lower, upper: Numbers, or arrays that broadcast to the parameter. A bound may be
-            infinite, for all entries or none. A finite one may be traced and differentiated.
+        lower: A number, or an array that broadcasts to the parameter. It may be infinite, for all
+            entries or none. A finite one may be traced and differentiated.
+        upper: The same.
     """
     lower, upper = (
         bound if isinstance(bound, jax.core.Tracer) else np.array(bound, dtype=float)

@@ -1,6 +1,7 @@
 """A second call with new data compiles nothing, and never returns a stale answer."""
 
 import contextlib
+import dataclasses
 
 import jax
 import jax.numpy as jnp
@@ -95,3 +96,12 @@ def test_data_held_by_a_custom_derivative_rule_are_not_stale():
 
     for centre in (np.array([1.0, 2.0]), np.array([5.0, 7.0])):
         assert_allclose(lx.laplace(make(centre), np.zeros(2)).mode, centre)
+
+
+def test_objects_of_different_classes_never_share_a_program():
+    """JAX's cache compares structures, and two plain dataclasses can have equal ones."""
+    for first, second in (lx.Laplace(), lx.Quadrature()), (lx.Banded(2), lx.Blocks(2)):
+        assert jax.tree.structure(first) != jax.tree.structure(second)
+    for name in "a", "b":
+        kind = jax.tree_util.register_dataclass(dataclasses.make_dataclass(name, [name]))
+        assert type(lx.laplace(lambda x: -(jax.tree.leaves(x)[0] ** 2), kind(1.0)).mode) is kind

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import leukaemia
 import matplotlib.image
 import models
+import numpyro
 import pytest
 from numpy.testing import assert_allclose
 
@@ -23,8 +24,12 @@ PAGES = [
 ]
 
 
+PUBLIC = [getattr(module, name) for module in (lx, lx.interop) for name in module.__all__]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_on_a_page_runs(page):
+def test_the_code_on_a_page_runs(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
     code = "\n".join(PYTHON_BLOCK.findall(page.read_text()))
     assert "assert" in code
     exec(compile(code, page, "exec"), {})
@@ -32,12 +37,23 @@ def test_the_code_on_a_page_runs(page):
 
 @pytest.mark.parametrize(
     "function",
-    [getattr(lx, name) for name in lx.__all__ if ">>>" in (getattr(lx, name).__doc__ or "")],
+    [function for function in PUBLIC if ">>>" in (function.__doc__ or "")],
 )
 def test_a_docstring_example_prints_what_it_shows(function):
-    (example,) = doctest.DocTestFinder().find(function, globs={"lx": lx, "jnp": jnp, "jax": jax})
+    names = {"lx": lx, "jnp": jnp, "jax": jax, "numpyro": numpyro, "dist": numpyro.distributions}
+    (example,) = doctest.DocTestFinder().find(function, globs=names)
     outcome = doctest.DocTestRunner().run(example)
     assert outcome.attempted and not outcome.failed
+
+
+def test_every_public_name_is_in_the_reference():
+    page = (ROOT / "docs/api.md").read_text()
+    listed = set(re.findall(r"^::: laplax\.([\w.]+)", page, re.MULTILINE))
+    supports = {
+        name for name in lx.__all__ if f"| `{name}` |" in (ROOT / "docs/arguments.md").read_text()
+    }
+    public = {*lx.__all__, *(f"interop.{name}" for name in lx.interop.__all__)} - {"interop"}
+    assert public - supports == listed
 
 
 def test_every_status_is_documented():

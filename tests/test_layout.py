@@ -4,7 +4,7 @@ import re
 import laplax
 
 LAYERS = """interop _api _results _rules _core _hessians _supports
-    _status _batching _logistic _small_matrices _optional _pytree"""
+    _status _batching _devices _logistic _small_matrices _optional _pytree"""
 
 
 def test_imports_point_down_the_layers():

@@ -43,8 +43,8 @@ def test_a_bayes_factor(run):
 
 def test_a_mixed_model_from_a_table(run):
     estimates = run("mixed_model")["fit"].to_pandas()["Estimate"]
-    known = models.REFERENCES["latent"]
-    print(known)
+    base, *contrasts, log_sd = models.REFERENCES["latent"]["cbpp_agq25"]["theta"]
+    assert_allclose(estimates, [*(base + np.r_[0, contrasts]), np.exp(log_sd)], atol=1e-4)
 
 
 def test_a_value_at_risk_and_its_gradient(run):

@@ -102,7 +102,8 @@ def _space_of(x0: Any, support: Any, root: str) -> Space:
         raise ValueError(
             f"{root}0 holds no parameters. It must be a number, an array or a pytree of them."
         )
-    return Space(tree, tuple(leaf.shape for _, leaf in named), tuple(sizes), tuple(supports), root)
+    shapes = tuple(leaf.shape for _, leaf in named)
+    return Space(tree, shapes, tuple(sizes), tuple(supports), root, hash(tree))
 
 
 def _supports_of(x0: Any, support: Any, root: str, path: str) -> list[Support]:

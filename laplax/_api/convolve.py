@@ -22,6 +22,7 @@ from laplax._core.rule import Rule
 from laplax._core.summands import Summand, bounds_of, locate, member, stack_alike, tabulated
 from laplax._core.table import differentiable_values
 from laplax._core.window import Window
+from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._hessians.dense import Dense
 from laplax._results.density import Density
@@ -47,9 +48,13 @@ def convolve(
 ) -> Density:
     """The density of a sum of independent variables: for two, `∫ f(y) g(z - y) dy` at each z.
 
+    The arguments that are not listed here are as for `marginal`.
+
     Args:
-        logf, logg, *more: Each is `logf(y, *args)`, the log of a non-negative function of one
-            number, a `Density`, or a NumPyro distribution. More than two are added one at a time.
+        logf: `logf(y, *args)`, the log of a non-negative function of one number; or a `Density`;
+            or a NumPyro distribution.
+        logg: Another.
+        *more: Any others. They are added one at a time.
         x0: A typical value of all summands, or a tuple with one for each. By default it is
             searched for.
         support: The support of all summands, or a tuple with one for each. They bound the
@@ -57,7 +62,6 @@ def convolve(
             A `Density` or a distribution brings its own, and needs no x0.
         rule: `Quadrature()` by default. `Laplace()` uses the highest mode only, and has a pole
             where that splits in two, as it does in a heavy tail.
-        at, normalize, args, hessian, solver, throw: As for `marginal`.
 
     Returns:
         A `Density`.
@@ -65,7 +69,7 @@ def convolve(
     Raises:
         LaplaxError: As for `marginal`.
 
-    Example:
+    Examples:
         Two unit exponentials sum to a gamma, whose tail beyond 5 is exactly 6 exp(-5):
 
         >>> total = lx.convolve(lambda y: -y, lambda y: -y, support=lx.positive)
@@ -95,7 +99,7 @@ def convolve(
     return density
 
 
-@jax.jit(static_argnames="request")
+@compiled(static_argnames="request")
 def _convolve(
     sources: tuple[Any, ...], at: Array | None, rule: Rule, solver: Newton, request: Request
 ) -> tuple[Density, Blame, Array]:
@@ -121,7 +125,7 @@ def _prepare(source: Density | tuple[Model, Any]) -> tuple[Summand, Array]:
         return locate(source[0].prepared(), source[1])
     curve, ok = source._whole.curve, source._whole.ok
     fixed = jax.lax.stop_gradient(curve)
-    table = grow(fixed, source._whole.table, lambda table: lacks_far_tails(fixed, table) & ok)
+    table = grow(lacks_far_tails, fixed, source._whole.table, ok)
     support = curve.slices.support
     distribution = normalise(table.without_modes(), support, differentiable_values(curve, table))
     # The range of a function is known only at run time.

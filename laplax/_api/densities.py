@@ -70,10 +70,9 @@ def build_density(
     if at is not None and at.size:
         points = at.reshape((-1, *point_shape))
         log_values, at_status, modes = solve_at(curve, points, None if point_shape else table)
-        first = jnp.argmax(at_status != Status.OK)
-        at_blame = Blame(jax.lax.stop_gradient(points)[first], modes[first], jnp.array(False))
-        blame = select(status == Status.OK, at_blame, blame)
-        status = first_failure(status, at_status[first])
+        (point, z), cause = _first_failed(at_status, jax.lax.stop_gradient(points), modes)
+        blame = select(status == Status.OK, Blame(point, z, jnp.array(False)), blame)
+        status = first_failure(status, cause)
         log_values = nan_unless(~fatal, log_values).reshape(shape)
         at_status = jnp.where(fatal, status, at_status).reshape(shape)
 
@@ -83,6 +82,14 @@ def build_density(
     labels = request.name, request.function_name, request.throw
     kind = JointDensity if point_shape else Density
     return kind(at, log_values, at_status, curve.rule, status, *labels, normalised), blame
+
+
+def _first_failed(status: Array, *rows: Array) -> tuple[list[Array], Array]:
+    """Its rows and its status. They are sums, since an index would gather a sharded grid."""
+    failed = status != Status.OK
+    first = failed & (jnp.arange(len(status)) == jnp.argmax(failed))
+    *rows_of_first, cause = (jnp.sum(jnp.where(first, x.T, 0), -1) for x in (*rows, status))
+    return rows_of_first, cause
 
 
 def _on_table(curve: Curve) -> tuple[Any, Array, Array, Blame]:

@@ -17,6 +17,7 @@ from laplax._core.modes import Modes, hunt
 from laplax._core.newton import Newton, check_smooth
 from laplax._core.precision import epsilon
 from laplax._core.rule import Integral
+from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._results.diagnosis import Cut, Diagnosis, Findings, Profiles
 from laplax._rules.default import LARGEST_SAMPLED, best_cheap_rule
@@ -45,15 +46,16 @@ def diagnose(
     It looks for other modes from many starts, weighs importance draws, measures the correction
     to Laplace's formula, and probes each parameter's shape.
 
+    The arguments that are not listed here are as for `laplace`.
+
     Args:
-        logp, x0, args, support, hessian, solver: As for `laplace`.
         key: A JAX random key, for the starts and the draws.
         throw: True raises the verdict as a `LaplaxError` if it is bad. By default it is returned.
 
     Returns:
         A `Diagnosis`, whose `ok` is false if Laplace's approximation should not be trusted.
 
-    Example:
+    Examples:
         >>> logp = lambda x: jnp.logaddexp(-(x**2), -((x - 50) ** 2))
         >>> diagnosis = lx.diagnose(logp, 0.0, key=jax.random.key(0))
         >>> print(diagnosis.status, diagnosis.modes.round(), diagnosis.shares.round(2))
@@ -66,7 +68,7 @@ def diagnose(
     return diagnosis
 
 
-@jax.jit
+@compiled
 def _diagnose(model: Model, x0: Any, key: Array, solver: Newton) -> Diagnosis:
     model, (start_key, draw_key) = model.prepared(), jax.random.split(key)
     start, size = model.space.unconstrain(x0), model.space.size

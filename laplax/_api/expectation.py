@@ -21,6 +21,7 @@ from laplax._core.program import Program
 from laplax._core.rule import Integral, Means, Rule
 from laplax._core.user_function import trace_user, unflatten
 from laplax._core.vectors import scattered
+from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._hessians.dense import Dense
 from laplax._pytree import pytree, static
@@ -48,9 +49,10 @@ def expectation(
 ) -> Estimate:
     """The mean of `g(x)` under the density that is proportional to `exp(logp(x))`.
 
+    The arguments that are not listed here are as for `laplace`.
+
     Args:
         g: A function of x alone. It may return a number, an array or any pytree of them.
-        logp, x0, args, support, hessian, solver, throw: As for `laplace`.
         positive: Chooses between Tierney and Kadane's two forms, for `Laplace()`, `SecondOrder()`
             and `Sequential()`. False differentiates the log integral of `logp + s * g` at s = 0.
             True divides the integral of `logp + log(g)` by that of `logp`, which needs g > 0 and
@@ -64,7 +66,7 @@ def expectation(
         LaplaxError: If no mode is found, g is not finite, or the rule's checks fail. Under `jit`
             or `vmap`, or with `throw=False`, the value is NaN and `status` says why instead.
 
-    Example:
+    Examples:
         The mean of a Beta(4, 10) is 2 / 7:
 
         >>> logp = lambda p: 3 * jnp.log(p) + 9 * jnp.log1p(-p)
@@ -95,7 +97,7 @@ class _Mean(Problem):
     positive: bool = static()
     solver: Newton
 
-    @jax.jit
+    @compiled
     def solve(self, rule: Rule) -> Outcome:
         model = self.model.prepared()
         statistic = Statistic(self.g.prepared(), model.space)

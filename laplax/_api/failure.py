@@ -12,6 +12,7 @@ from laplax._core.integrand import Integrand, Model, Peak
 from laplax._core.misfit import misfit
 from laplax._core.newton import damped_factor
 from laplax._core.precision import by_precision
+from laplax._devices import compiled
 from laplax._results.base import concrete
 from laplax._status import LaplaxError, Status, is_success
 
@@ -49,7 +50,7 @@ def name_suspects(
     if z.size < 2:
         return name(0)
     if status == Status.WRONG_STRUCTURE:
-        return name(int(np.argmax(np.nan_to_num(jax.jit(misfit)(integrand, z)))))
+        return name(int(np.argmax(np.nan_to_num(compiled(misfit)(integrand, z)))))
     flat, step, gain = map(np.nan_to_num, _evidence(integrand, z))
     if status == Status.NOT_POSITIVE_DEFINITE:
         weights = flat
@@ -67,7 +68,7 @@ def list_names(coordinates: np.ndarray, name: Callable[[int], str]) -> str:
     return " and ".join(names) if len(names) <= 4 else f"{names[0]} and {len(names) - 1} others"
 
 
-@jax.jit
+@compiled
 def _evidence(integrand: Integrand, z: Array) -> tuple[Array, Array, Array]:
     """Each coordinate's part in the flattest direction, in the next step, and in its gain."""
     _, gradient, matrix = integrand.structure.evaluate(integrand, z)

@@ -19,6 +19,7 @@ from laplax._core.profile import trace_profile
 from laplax._core.rule import Rule
 from laplax._core.summit import find_summit
 from laplax._core.verdict import Summit
+from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._results.fit import Fit
 from laplax._results.profile import Profile
@@ -41,8 +42,9 @@ def fit(
 ) -> Fit:
     """Maximise over theta the likelihood that is left when the latents u are integrated out.
 
+    The arguments that are not listed here are as for `marginalize`.
+
     Args:
-        logp, u0, rule, args, support, hessian, solver, throw: As for `marginalize`.
         theta0: Where the search starts: a number, an array or a pytree of them.
         theta_support: Where theta lives, as `support` says for u. No Jacobian is added, so it
             changes neither the estimate nor the likelihood.
@@ -58,7 +60,7 @@ def fit(
         LaplaxError: If there is no maximum, or the data do not identify theta. Under `jit` or
             `vmap`, or with `throw=False`, the values are NaN and `status` says why instead.
 
-    Example:
+    Examples:
         Latents seen through unit noise. Their variance is the mean square of y, less one:
 
         >>> y, normal = jnp.array([-2.0, 1.0, 3.0, 1.0]), jax.scipy.stats.norm.logpdf
@@ -94,7 +96,7 @@ def _with_values(fixed: Any, theta0: Any) -> Any:
     return {name: values[name] for name in names}
 
 
-@jax.jit(static_argnames="progress")
+@compiled(static_argnames="progress")
 def _maximise(likelihood: Likelihood, u0: Any, theta0: Any, progress: bool) -> Summit:
     t, z = likelihood.parameters.unconstrain(theta0), likelihood.joint.space.unconstrain(u0)
     return find_summit(likelihood.prepared(), t, z, progress)

@@ -15,6 +15,7 @@ from laplax._core.integrand import Model
 from laplax._core.newton import Newton
 from laplax._core.precision import epsilon
 from laplax._core.rule import Rule
+from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._pytree import pytree
 from laplax._results.estimate import Estimate
@@ -40,11 +41,12 @@ def integrate(
 ) -> Estimate:
     """The integral of `exp(logp(x))`, times `factor(x)` if there is one.
 
+    The arguments that are not listed here are as for `laplace`.
+
     Args:
-        logp, x0, factor, args, support, hessian, solver, throw: As for `laplace`.
-        lower, upper: In one dimension, bounds on the natural scale. Either may be infinite.
-            `Laplace()` takes the share of the Gaussian at the mode that lies between them, which
-            can miss a far tail by orders of magnitude. The other rules do not.
+        lower: In one dimension, a bound on the natural scale. It may be infinite.
+        upper: The other. `Laplace()` takes the share of the Gaussian at the mode that lies between
+            them, which can miss a far tail by orders of magnitude. The other rules do not.
         rule: How to integrate around the mode. By default `Quadrature()` in one dimension,
             `GaussHermite` in two or three and `Corrected` in more; or `Laplace()` with a `factor`.
             Independent blocks count one by one.
@@ -56,7 +58,7 @@ def integrate(
         LaplaxError: If no mode is found or the rule's checks fail. Under `jit` or `vmap`, or
             with `throw=False`, the value is NaN and `status` says why instead.
 
-    Example:
+    Examples:
         >>> logp = lambda x: 4 * jnp.log(x) - x
         >>> print(f"{lx.integrate(logp, 1.0, support=lx.positive).value:.3f}")
         24.000
@@ -82,7 +84,7 @@ class _Integral(Problem):
     def assessed(self, outcome: Outcome) -> Array:
         return outcome.log_value
 
-    @jax.jit
+    @compiled
     def solve(self, rule: Rule) -> Outcome:
         model, bounds = self.model.prepared(), self.bounds
         start = model.space.unconstrain(self.x0)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 from jax import Array
 
 from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
@@ -11,6 +10,7 @@ from laplax._api.failure import describe_search, raise_on_failure
 from laplax._core.derivatives import nan_unless
 from laplax._core.integrand import Model, Peak, expansion_at
 from laplax._core.newton import Newton, check_smooth
+from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._results.gaussian import Gaussian
 from laplax._rules.laplace import log_integral
@@ -51,7 +51,7 @@ def laplace(
         LaplaxError: If no strict maximum is found. Under `jit` or `vmap`, or with
             `throw=False`, the values are NaN and `status` says why instead.
 
-    Example:
+    Examples:
         Stirling's formula for log 4!, which is exactly 3.178:
 
         >>> gaussian = lx.laplace(lambda x: 4 * jnp.log(x) - x, 1.0)
@@ -64,7 +64,7 @@ def laplace(
     return gaussian
 
 
-@jax.jit
+@compiled
 def _fit(model: Model, x0: Any, solver: Newton) -> tuple[Gaussian, Peak]:
     model = model.prepared()
     peak = check_smooth(model, solver.solve(model, model.space.unconstrain(x0)))

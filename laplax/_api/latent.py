@@ -14,6 +14,7 @@ from laplax._core.integrand import Model, Peak
 from laplax._core.likelihood import Likelihood, latent_peak
 from laplax._core.space import Space
 from laplax._core.verdict import Summit
+from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._rules.default import choose_smooth_rule
 from laplax._status import Status
@@ -68,7 +69,7 @@ def describe_summit(status: Status, likelihood: Likelihood, summit: Summit) -> s
     where = parameters.describe(point.t)
     if point.status != Status.OK or status == Status.WRONG_STRUCTURE:
         model = likelihood.prepared().model(point.t)
-        peak: Peak = jax.jit(latent_peak)(model, point.z, likelihood.rule, likelihood.solver)
+        peak: Peak = compiled(latent_peak)(model, point.z, likelihood.rule, likelihood.solver)
         return f"The integral over u failed at {where}.\n{describe_search(status, peak, model)}"
     weights = np.nan_to_num(np.asarray(summit.suspects))
     names = list_names(np.flatnonzero(weights >= weights.max() / 5), parameters.coordinate_name)

@@ -25,7 +25,7 @@ def log_det(matrices: Any, weights: Any = None) -> Array:
     Returns:
         A number, which is NaN unless the sum is symmetric and positive definite.
 
-    Example:
+    Examples:
         A conditional autoregression on three sites in a row, with precision `tau * (D - a * W)`:
 
         >>> from scipy import sparse

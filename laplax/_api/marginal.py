@@ -32,6 +32,7 @@ from laplax._core.rule import Rule
 from laplax._core.space import Part
 from laplax._core.surface import survey
 from laplax._core.user_function import trace_scalar
+from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._hessians.rearranged import without
 from laplax._results.base import concrete
@@ -59,11 +60,13 @@ def marginal(
 ) -> Density:
     """The density of a part of x, or of a function of x, with all the rest integrated out.
 
+    The arguments that are not listed here are as for `laplace`.
+
     Args:
-        logp, x0, args, support, hessian, solver, throw: As for `laplace`.
-        of: What to keep. An index into an array `x0`, or a name in a dict. A tuple of those, or
-            the name of an array, gives a joint density. A smooth function from x to one number,
-            such as `jnp.sum`, gives the density of that number; its gradient may not vanish.
+        of: What to keep. An index into an array `x0`, a name in a dict, or `(name, index)`. A tuple
+            of those, or the name of an array, gives a joint density. A smooth function from x to
+            one number gives the density of that number; its gradient may not vanish. For a NumPyro
+            model, the name of a deterministic site stands for such a function.
         given: A dict from indices or names to the values at which those parts are held.
         at: Points to solve at, of any shape and in any order; for a joint density, with the
             variables along the last axis. They give `log_values` and `values`, and never affect
@@ -83,7 +86,7 @@ def marginal(
         LaplaxError: If a point of `at`, or a node that the normalisation needs, fails. Under
             `jit` or `vmap`, or with `throw=False`, what depends on it is NaN instead.
 
-    Example:
+    Examples:
         The mean of a normal sample with unknown variance has a t posterior:
 
         >>> y = jnp.array([1.2, 2.4, 1.3, 1.3, 0.0, 1.0, 1.8, 0.8, 4.6, 1.4])
@@ -172,7 +175,7 @@ class _Start(NamedTuple):
     status: Array
 
 
-@jax.jit(static_argnames="whole")
+@compiled(static_argnames="whole")
 def _start(model: Model, x0: Any, target: Any, rule: Rule, solver: Newton, whole: bool) -> _Start:
     model, slices = model.prepared(), None
     if isinstance(target, _Parts):
@@ -192,10 +195,10 @@ def _start(model: Model, x0: Any, target: Any, rule: Rule, solver: Newton, whole
     return _Start(curve, joint._replace(factor=None), status)
 
 
-_build_density = jax.jit(build_density, static_argnames="request")
+_build_density = compiled(build_density, static_argnames="request")
 
 
-@jax.jit(static_argnames="request")
+@compiled(static_argnames="request")
 def _marginal(
     model: Model, x0: Any, target: Any, at: Any, rule: Rule, solver: Newton, request: Request
 ) -> tuple[Density, Blame, _Start]:

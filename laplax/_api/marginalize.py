@@ -1,6 +1,5 @@
 """`laplax.marginalize`."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +24,7 @@ from laplax._core.likelihood import latent_peak, model_at
 from laplax._core.newton import Newton
 from laplax._core.rule import Rule
 from laplax._core.space import Space
+from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._pytree import pytree, static
 from laplax._results.estimate import Solution
@@ -46,6 +46,8 @@ def marginalize(
 ) -> "MarginalLikelihood":
     """Integrate the latents out: `m(theta, *args)` is `log ∫ exp(logp(u, theta, *args)) du`.
 
+    The arguments that are not listed here are as for `laplace`.
+
     Args:
         logp: `logp(u, theta, *args)`, the joint log density of the data and the latents u. With
             `Diagonal()` or `Blocks()` it may return one term for each block.
@@ -54,13 +56,12 @@ def marginalize(
         rule: By default `GaussHermite` on each block of up to three latents, and otherwise
             `Laplace()`. All rules give the log likelihood on the same scale.
         args: What `logp` gets after theta, unless a call passes its own.
-        support, hessian, solver, throw: As for `laplace`. They describe u. The structure of the
-            Hessian is found at any size.
+        hessian: The structure of the Hessian in u. By default it is found, at any size.
 
     Returns:
         A function of theta that JAX can differentiate to any order, with a method `solve`.
 
-    Example:
+    Examples:
         Three observations, each with a normal latent and normal noise:
 
         >>> y, normal = jnp.array([-2.0, 0.5, 3.0]), jax.scipy.stats.norm.logpdf
@@ -117,8 +118,10 @@ class MarginalLikelihood:
         rule = choose_smooth_rule(self._rule, joint.hessian, space.size, joint.has_factor)
         problem = _Latents(joint, theta, self._u0, self._warm(u0), self._solver)
         found, peak = solve_problem(problem, rule, self._throw)
-        fields = (getattr(found, field.name) for field in dataclasses.fields(found))
-        return Solution(*fields, Partial(_mode, joint, theta, peak.z, found.code))  # type: ignore[call-arg]
+        mode = Partial(_mode, joint, theta, peak.z, found.code)
+        return Solution(
+            found.value, found.log_value, rule, found.pareto_k, found.code, found._error, mode
+        )
 
     def _warm(self, u0: Any) -> Any:
         if u0 is None:
@@ -147,7 +150,7 @@ class _Latents(Problem):
     def describe(self, status: Status, peak: Peak) -> str:
         return describe_search(status, peak, model_at(self.model, self.theta))
 
-    @jax.jit
+    @compiled
     def solve(self, rule: Rule) -> Outcome:
         model = model_at(self.model, self.theta)
         start = model.space.unconstrain(self.x0)
@@ -164,7 +167,7 @@ class _Latents(Problem):
         )
 
 
-@jax.jit
+@compiled
 def _mode(joint: Model, theta: Any, z: Array, status: Array) -> Any:
     model = model_at(joint, theta)
     return nan_unless(status == Status.OK, model.space.constrain(follow_mode(model, z))[0])

@@ -27,6 +27,7 @@ from laplax._core.rule import Rule
 from laplax._core.summit import find_summit
 from laplax._core.target import Target
 from laplax._core.verdict import Summit
+from laplax._devices import compiled
 from laplax._hessians.base import Structure, check_memory
 from laplax._results.density import Density
 from laplax._results.posterior import Posterior
@@ -52,10 +53,11 @@ def nested(
     The latents are integrated out at each point of a grid over theta; above four parameters, of
     a central composite design. So keep theta short: put regression coefficients in u.
 
+    The arguments that are not listed here are as for `fit`.
+
     Args:
         logp: `logp(u, theta, *args)`, the joint log density, with the prior of theta in it.
         theta_support: Where theta lives. The library adds the Jacobian.
-        u0, theta0, rule, args, support, hessian, solver, throw: As for `fit`.
 
     Returns:
         A `Posterior`.
@@ -64,7 +66,7 @@ def nested(
         LaplaxError: If the posterior of theta is improper, or a point that holds mass fails. Under
             `jit` or `vmap`, or with `throw=False`, the values are NaN and `status` says why.
 
-    Example:
+    Examples:
         Three groups about an unknown mean, whose posterior is N(0.8, 0.4):
 
         >>> y, normal = jnp.array([0.0, 1.0, 3.0]), jax.scipy.stats.norm.logpdf
@@ -91,7 +93,7 @@ def nested(
     return Posterior(status, grid, _DENSITIES[throw is not False])
 
 
-@jax.jit
+@compiled
 def _solve(posterior: LogPosterior, u0: Any, theta0: Any) -> tuple[Grid, Array, Summit, Array]:
     t, z = posterior.parameters.unconstrain(theta0), posterior.joint.space.unconstrain(u0)
     summit = find_summit(posterior.prepared(), t, z)
@@ -136,7 +138,7 @@ def _density(code: Array, grid: Grid, of: Any, of_latents: bool, throw: bool) ->
     return dataclasses.replace(density, name=name, rule=grid.posterior.rule, _throw=throw)
 
 
-@jax.jit(static_argnames="of_latents")
+@compiled(static_argnames="of_latents")
 def _marginal(code: Array, grid: Grid, target: Target, of_latents: bool) -> Density:
     space = grid.posterior.joint.space if of_latents else grid.posterior.parameters
     g = functools.partial(target, space)

@@ -22,6 +22,7 @@ from laplax._core.newton import Newton
 from laplax._core.queries import MassBetween
 from laplax._core.rule import Rule
 from laplax._core.table import Table
+from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._pytree import pytree
 from laplax._results.density import Density
@@ -51,9 +52,11 @@ def probability(
     far tail by orders of magnitude. The default integrates the tail itself. For more parameters,
     any rule gives the mass of its `marginal`.
 
+    The arguments that are not listed here are as for `laplace`.
+
     Args:
-        logp, x0, args, support, hessian, solver, throw: As for `laplace`.
-        lower, upper: Bounds on the natural scale. Either may be infinite, or None.
+        lower: A bound on the natural scale. It may be infinite, or None.
+        upper: The other.
         of: One number, named as for `marginal`. Needed if x has more than one entry.
         rule: As for `integrate` with one parameter, and as for `marginal` with more.
 
@@ -64,7 +67,7 @@ def probability(
         LaplaxError: If no mode is found or the rule's checks fail. Under `jit` or `vmap`, or
             with `throw=False`, the value is NaN and `status` says why instead.
 
-    Example:
+    Examples:
         A gamma with shape 3 exceeds 5 with probability 18.5 exp(-5):
 
         >>> logp = lambda x: 2 * jnp.log(x) - x
@@ -101,7 +104,7 @@ class _Share(Problem):
     bounds: tuple[Array, Array]
     solver: Newton
 
-    @jax.jit
+    @compiled
     def solve(self, rule: Rule) -> Outcome:
         model = self.model.prepared()
         peak = rule.find_peak(model, model.space.unconstrain(self.x0), self.solver)
@@ -129,7 +132,7 @@ def _mass_between(density: Density, bounds: tuple[Array, Array], throw: bool | N
     return Estimate(value, log_value, density.rule, jnp.array(jnp.nan), status, error)
 
 
-@jax.jit
+@compiled
 def _settle(value: Array, code: Array, ends: Array, bounds: Any) -> tuple[Array, Array, Array]:
     status = check_order(bounds, first_failure(code, first_failure(*ends)))
     value = nan_unless(status == Status.OK, value)

@@ -23,10 +23,9 @@ def structure(
     to vanish at `x0` is kept. Every function does this itself when `hessian` is left out. Call it
     yourself to see the result, or if the indices will be arguments of a jitted function.
 
-    Args:
-        logp, x0, args, support: As for `laplace`. For a model of latents, put theta in `args`.
+    The arguments are as for `laplace`. For a model of latents, put theta in `args`.
 
-    Example:
+    Examples:
         >>> logp = lambda x: -jnp.sum(jnp.diff(x) ** 2) - jnp.sum(jnp.exp(x) - x)
         >>> print(lx.structure(logp, jnp.zeros(1000)))
         Banded(1)

@@ -13,6 +13,7 @@ from laplax._core.distribution import normalise
 from laplax._core.marching import extend, grow
 from laplax._core.queries import Query
 from laplax._core.table import End, Table, differentiable_values
+from laplax._devices import compiled
 from laplax._status import Status
 from laplax._supports import Interval
 
@@ -31,7 +32,7 @@ def answer(query: Query, curve: Curve, table: Table, ok: Array) -> tuple[Array, 
         table = extend(curve, table, wanted)
 
 
-@jax.jit
+@compiled
 def _answer(
     query: Query, support: Interval, table: Table, log_values: Array, ok: Array
 ) -> tuple[Array, Array, Array]:
@@ -45,18 +46,18 @@ def _answer(
     return value, jnp.where(sides, table.ends.cause, Status.OK), sides & (state == End.OPEN)
 
 
-@jax.jit
+@compiled
 def _grow_and_answer(
     query: Query, curve: Curve, table: Table, ok: Array
 ) -> tuple[Array, Array, Table]:
     fixed_query, fixed_curve, table = jax.lax.stop_gradient((query, curve, table))
 
-    def wanted(table: Table) -> Any:
-        distribution = normalise(table, fixed_curve.slices.support, table.log_values)
-        return fixed_query.extremes(distribution).short(distribution).reshape(-1, 2).any(0) & ok
+    def wanted(curve: Curve, table: Table, query: Query) -> Any:
+        distribution = normalise(table, curve.slices.support, table.log_values)
+        return query.extremes(distribution).short(distribution).reshape(-1, 2).any(0)
 
     if type(query).short is not Query.short:
-        table = grow(fixed_curve, table, wanted)
+        table = grow(wanted, fixed_curve, table, ok, fixed_query)
     log_values = differentiable_values(curve, table)
     value, status, _ = _answer(query, curve.slices.support, table, log_values, ok)
     return value, status, table

@@ -60,10 +60,10 @@ def ascend(
     lbfgs = optax.scale_by_lbfgs(min(_MEMORY, 2 + start.t.size))
 
     def loss_gradient(point: Point) -> Array:
-        return -jnp.matmul(point.gradient, plan.root, precision="highest")
+        return -point.gradient @ plan.root
 
     def move(step: Array) -> Array:
-        return jnp.matmul(plan.root, step, precision="highest")
+        return plan.root @ step
 
     def reach(point: Point, step: Array) -> Array:
         return jnp.max(jnp.abs(move(step)) / (units + jnp.abs(point.t)), initial=0)

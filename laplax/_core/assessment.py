@@ -12,6 +12,7 @@ from laplax._core.precision import by_precision, epsilon
 from laplax._core.queries import Quantile, TailMass
 from laplax._core.rule import Rule
 from laplax._core.table import Table
+from laplax._devices import compiled
 from laplax._status import Status
 
 _POINTS = 5
@@ -47,7 +48,7 @@ def _interpolation_error(table: Table) -> Array:
     return by_precision(1e-9, 1e-6) + epsilon() * jnp.abs(table.top)
 
 
-@jax.jit
+@compiled
 def error_of_density(curve: Curve, table: Table, reference: Rule) -> Array:
     """The absolute error of the unnormalised log density, averaged over the density."""
     distribution, (scores, weights) = (
@@ -59,7 +60,7 @@ def error_of_density(curve: Curve, table: Table, reference: Rule) -> Array:
     return weights @ (jnp.abs(gaps) + errors) + _interpolation_error(table)
 
 
-@jax.jit
+@compiled
 def error_of_mass(curve: Curve, table: Table, reference: Rule, bounds: Array, mass: Array) -> Array:
     """Of the mass between two bounds: it is wrong only if the errors inside and outside differ."""
     distribution, (scores, weights) = (

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from laplax._batching import map_in_chunks, when_needed
+from laplax._batching import apart, map_in_chunks, when_needed
 from laplax._core.integrand import Integrand, Peak
 from laplax._core.newton import Newton
 from laplax._core.rule import Integral, Rule
+from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._pytree import pytree
 from laplax._status import Status
@@ -94,7 +95,8 @@ class Curve:
         integrand = self._example
         return integrand.structure.footprint(self.size, integrand.footprint)
 
-    @jax.jit  # so that batches of one size are traced and compiled once
+    @compiled  # so that batches of one size are traced and compiled once
+    @apart
     def search(self, points: Array, hints: Array, fallback: Array) -> Peak:
         def at(point: Array, hint: Array) -> Peak:
             start = self.slices.start(point, hint)

@@ -14,6 +14,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from laplax._batching import chunked
+from laplax._devices import compiled, precise
 
 _MOST_OUTPUTS = 8
 
@@ -58,6 +59,7 @@ def with_derivatives(found: Any, recompute: Callable[..., Any], *inputs: Any) ->
     `recompute` may not close over traced values.
     """
 
+    @precise
     def rule(primals: Any, tangents: Any) -> tuple[Any, Any]:
         return _jvp(lambda inputs: _batch_axes_first(recompute(*inputs)), primals[1], tangents[1])
 
@@ -78,6 +80,7 @@ def in_chunks(
     def found(function: Callable[[Any], Any], footprint: int, inputs: Any) -> Any:
         return _batch_axes_first(chunked(function, footprint)(jax.lax.stop_gradient(inputs)))
 
+    @precise
     def rule(primals: Any, tangents: Any) -> tuple[Any, Any]:
         positions, changes = _varying(primals[0], tangents[0])
 
@@ -97,7 +100,7 @@ def in_chunks(
             change = sum(jnp.sum((j * c).reshape(values.size, -1), 1) for j, c in pairs)
         return jax.jvp(lambda values: (values, extras), (values,), (change,))
 
-    function = jax.jit(function)
+    function = compiled(function)
     attach = jax.custom_jvp(lambda inputs: found(function, footprint, inputs))
     attach.defjvp(rule, symbolic_zeros=True)
     return attach(inputs)
@@ -114,6 +117,7 @@ def implicit_root(
     `correction(inputs, root, change)` is the move that cancels a small change in the residual.
     """
 
+    @precise
     def rule(primals: Any, tangents: Any) -> tuple[Array, Array]:
         root, inputs = attach(*primals), primals[1]
         _, change = _jvp(lambda inputs: residual(inputs, root), inputs, tangents[1])

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import map_in_chunks
+from laplax._batching import apart, map_in_chunks
 from laplax._core.curve import first_failure
 from laplax._core.derivatives import with_derivatives
 from laplax._core.design import Design
@@ -16,6 +16,7 @@ from laplax._core.likelihood import Likelihood, latent_peak
 from laplax._core.precision import by_precision
 from laplax._core.verdict import Summit
 from laplax._core.warp import Warp, fit_warp
+from laplax._devices import compiled
 from laplax._hessians.dense import Dense
 from laplax._pytree import pytree
 from laplax._status import Status
@@ -82,7 +83,13 @@ class Grid:
 
 def lay_grid(original: LogPosterior, summit: Summit) -> tuple[Grid, Array, Array]:
     """The grid, its status, and the point to blame for a failed solve."""
-    posterior, top = jax.lax.stop_gradient(original).prepared(), summit.point
+    grid, status, worst = _lay(jax.lax.stop_gradient(original).prepared(), summit)
+    return dataclasses.replace(grid, posterior=original), status, worst
+
+
+@apart
+def _lay(posterior: LogPosterior, summit: Summit) -> tuple[Grid, Array, Array]:
+    top = summit.point
     design = Design.choose(top.t.size, posterior.footprint)
     factor = Dense().factorise(summit.information)
     axes, log_volume = factor.inverse_root, -factor.log_det / 2
@@ -91,9 +98,9 @@ def lay_grid(original: LogPosterior, summit: Summit) -> tuple[Grid, Array, Array
     # The error of the design itself is far larger.
     solver = dataclasses.replace(posterior.solver, tolerance=posterior.solver.tolerance or 1e-2)
 
-    @jax.jit  # so that it is traced once
+    @compiled  # so that it is traced once
     def at(offset: Array) -> _Nodes:
-        t = top.t + jnp.matmul(offset, axes, precision="highest")
+        t = top.t + offset @ axes
         start = top.z + jnp.matmul(3 * jnp.tanh(offset / 3), drifts)
         peak = latent_peak(posterior.model(t), start, posterior.rule, solver, checked=False)
         value, status = posterior.integrate(t, peak)
@@ -122,8 +129,7 @@ def lay_grid(original: LogPosterior, summit: Summit) -> tuple[Grid, Array, Array
         lambda state: state[3] & (state[0] < _MOST_ROUNDS), advance, (*first[:2], blank, first[3])
     )[2]
     status, worst = _check(grid)
-    status = first_failure(~is_proper * Status.DIVERGENT, status)
-    return dataclasses.replace(grid, posterior=original), status, worst
+    return grid, first_failure(~is_proper * Status.DIVERGENT, status), worst
 
 
 def _faces(design: Design, shares: Array) -> Array:

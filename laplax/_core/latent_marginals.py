@@ -152,7 +152,7 @@ def draw_latents(grid: Grid, index: Array, s: Array, centres: Array, key: Array)
     _, variances, cumulants, drifts = _moments(grid, space.flat())
     skews, shares = _skews(grid, cumulants, variances), jax.nn.softmax(grid.log_masses)
     # The latents follow s along a tangent, which would bias their means where the path curves.
-    bias = jnp.einsum("n,np,npd->d", shares, centres - points, drifts, precision="highest")
+    bias = jnp.einsum("n,np,npd->d", shares, centres - points, drifts)
     offsets = jnp.pad(s - points[index], ((0, _PACK), (0, 0)))
 
     def next_pack(state: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import when_needed
+from laplax._batching import apart, when_needed
 from laplax._core.curve import Anchor, Curve
 from laplax._core.derivatives import with_derivatives
 from laplax._core.precision import by_precision
@@ -94,6 +94,7 @@ def _highest_nearby(values: Array, stride: Array) -> Array:
     return square.ravel()
 
 
+@apart
 def fill(curve: Curve) -> tuple[Lattice, Array, Array]:
     """The lattice, its status, and the failed node that matters most."""
 
@@ -193,4 +194,4 @@ def interpolate(lattice: Lattice, log_masses: Array, rows: Array, columns: Array
         jnp.sinc((steps[:, None] - offsets()[:SIDE, 1]) / lattice.stride)
         for steps in (rows, columns)
     )
-    return jnp.linalg.multi_dot([left, roots, right.T], precision="highest") ** 2
+    return jnp.linalg.multi_dot([left, roots, right.T]) ** 2

@@ -5,20 +5,21 @@ a node failed. That node is solved again from close by, and if it still fails th
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import any_lane
+from laplax._batching import any_lane, apart
 from laplax._core import chebyshev
 from laplax._core.chebyshev import outward
 from laplax._core.curve import Curve
 from laplax._core.integrand import Peak
 from laplax._core.precision import by_precision, epsilon
 from laplax._core.table import NODES, PANELS, End, Ends, Table, log_underflow
+from laplax._devices import compiled
 from laplax._status import Status
 
 _MAX_ATTEMPTS = 320
@@ -32,11 +33,7 @@ def tabulate(curve: Curve, whole: bool = False) -> tuple[Table, Array, Array]:
 
     A `whole` one goes on until its tails can be extrapolated.
     """
-    table = grow(
-        curve,
-        _empty(curve),
-        lambda table: lacks_far_tails(curve, table) if whole else _lacks_mass(table),
-    )
+    table = grow(lacks_far_tails if whole else _lacks_mass, curve, _empty(curve))
     ends, support = table.ends, curve.slices.support
     # Against a bound, the tail in t is exponential, which is just how it is extrapolated.
     bounded = support.lower is not None or support.upper is not None
@@ -48,7 +45,7 @@ def tabulate(curve: Curve, whole: bool = False) -> tuple[Table, Array, Array]:
     return table, jnp.where(swamped, Status.ROUNDING, cause[side]).astype(jnp.int32), side
 
 
-def _lacks_mass(table: Table) -> Array:
+def _lacks_mass(curve: Curve, table: Table) -> Array:
     seen_further = table.ends.furthest > outward() * table.span
     return seen_further | ~(table.log_tails < _log_negligible(table))
 
@@ -60,18 +57,24 @@ def lacks_far_tails(curve: Curve, table: Table) -> Array:
     near &= outward() * (curve.slices.support.limits() - table.to_t(table.span)) > by_precision(
         20, 8
     )
-    return _lacks_mass(table) | (near & (table.log_tails > log_underflow()))
+    return _lacks_mass(curve, table) | (near & (table.log_tails > log_underflow()))
 
 
-def grow(curve: Curve, table: Table, wanted: Callable[[Table], Array]) -> Table:
-    """Add panels until `wanted(table)` is false at both ends, or those ends are closed."""
+def grow(
+    wanted: Callable[..., Array], curve: Curve, table: Table, ok: Any = True, *more: Any
+) -> Table:
+    """Add panels until `wanted(curve, table, *more)` is false at both ends, or those are closed."""
 
-    def advance(state: tuple[Table, Array]) -> tuple[Table, Array]:
-        table, _ = state
-        sides = wanted(table) & (table.ends.state == End.OPEN)
-        return extend(curve, table, sides), sides.any()
+    @apart
+    def loop(curve: Curve, table: Table, ok: Any, more: Any) -> Table:
+        def advance(state: tuple[Table, Array]) -> tuple[Table, Array]:
+            table, _ = state
+            sides = wanted(curve, table, *more) & ok & (table.ends.state == End.OPEN)
+            return extend(curve, table, sides), sides.any()
 
-    return jax.lax.while_loop(lambda state: state[1], advance, (table, jnp.array(True)))[0]
+        return jax.lax.while_loop(lambda state: state[1], advance, (table, jnp.array(True)))[0]
+
+    return loop(curve, table, ok, more)
 
 
 def _log_negligible(table: Table) -> Array:
@@ -119,7 +122,7 @@ class _Panel(NamedTuple):
     peaks: Peak
 
 
-@jax.jit
+@compiled
 def extend(curve: Curve, table: Table, sides: Array) -> Table:
     """Try one panel, on the left if that side is wanted. The first panel serves both ends."""
     left = sides[0]
@@ -233,6 +236,10 @@ def _ends_of(curve: Curve, table: Table, panel: _Panel, limits: Array, width: Ar
     # At a limit the last nodes are noisy, and a secant is safer.
     secant = (log_values[::-1] - log_values) / (panel.t[-1] - panel.t[0])
     decay = jnp.where(at_limit & (jnp.abs(limits) < _reach()), secant, decay)
+    # The slivers that creep up to a failed node have a slope that is all noise.
+    creeping = (half < 1e-3) & (table.ends.hurdle < outward() * panel.span + 1e-2)
+    level = jnp.abs(log_values[1] - log_values[0]) < 1e-2
+    decay = jnp.where(creeping & level & (table.used > 0), table.ends.decay, decay)
     return table.ends._replace(
         state=jnp.where(at_limit, End.LIMIT, End.OPEN),
         width=jnp.full(2, width),

@@ -48,7 +48,7 @@ def _through_grid(grid: Grid, axis: Array, fine: np.ndarray) -> tuple[Array, Arr
     rest = jnp.stack(turns)[axis].T + design.line**2 / 2
     weights = _interpolation(design.line, np.clip(fine, -design.reach, design.reach))
     others = design.nodes[: len(rest), 1:]
-    return jnp.asarray(others), jnp.matmul(rest, weights, precision="highest") - fine**2 / 2
+    return jnp.asarray(others), rest @ weights - fine**2 / 2
 
 
 def _interpolation(nodes: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -67,9 +67,7 @@ def _through_composite(grid: Grid, axis: Array, fine: np.ndarray) -> tuple[Array
     def powers(s: np.ndarray) -> np.ndarray:
         return np.clip(s, -nodes.max(), nodes.max())[..., None] ** np.arange(1, 4)
 
-    cubics = jnp.matmul(
-        np.linalg.pinv(powers(nodes).reshape(len(nodes), -1)), rest, precision="highest"
-    )
+    cubics = jnp.matmul(np.linalg.pinv(powers(nodes).reshape(len(nodes), -1)), rest)
     cubics = jnp.roll(cubics.reshape(design.size, 3), -axis, 0)
     draws = np.random.default_rng(0).normal(size=(_LINES // 2, design.size - 1))
     others = np.kron([[1], [-1]], np.linalg.qr(draws)[0] * np.sqrt(len(draws)))

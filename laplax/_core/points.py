@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from laplax._batching import apart
 from laplax._core import chebyshev
 from laplax._core.curve import Curve
 from laplax._core.derivatives import nan_unless, with_derivatives
 from laplax._core.integrand import Peak
 from laplax._core.table import NODES, Table
+from laplax._devices import over_devices
 from laplax._status import Status
 
 _CHEAP_FOOTPRINT = 256
@@ -22,6 +24,11 @@ _WIDE_PACK, _FEW_NODES = 384, 6
 
 def solve_at(curve: Curve, at: Array, table: Table | None) -> tuple[Array, Array, Array]:
     """The log integral, status and mode at each point along the first axis of `at`."""
+    return over_devices(_solve_at, (curve, table), at)
+
+
+def _solve_at(shared: tuple[Curve, Table | None], at: Array) -> tuple[Array, Array, Array]:
+    curve, table = shared
     support = curve.slices.support
     inside = support.inside(at)
     points = jnp.where(inside, at.T, jax.lax.stop_gradient(curve.centre)[..., None]).T
@@ -50,6 +57,7 @@ def solve_at(curve: Curve, at: Array, table: Table | None) -> tuple[Array, Array
     return log_values, status, peaks.z
 
 
+@apart
 def _find_peaks(curve: Curve, points: Array, table: Table | None) -> Peak:
     t = curve.slices.support.inverse(points)
     guided = table is not None and curve.slices.follows_path

@@ -17,6 +17,7 @@ from laplax._core.likelihood import Likelihood, Point
 from laplax._core.optimum import Optimum
 from laplax._core.summit import find_summit
 from laplax._core.target import Target
+from laplax._devices import compiled
 from laplax._pytree import pytree
 from laplax._status import Status, is_success
 
@@ -77,7 +78,7 @@ def _(primals: Any, tangents: Any) -> Any:
     raise TypeError("A profile has no derivatives. Use se, or put it under jax.lax.stop_gradient.")
 
 
-@jax.jit
+@compiled
 def trace_profile(optimum: Optimum, target: Target) -> Trace:
     optimum, target = _constant((optimum, target))
     own, summit = optimum.likelihood.prepared(), optimum.summit

@@ -20,6 +20,7 @@ from laplax._core import fingerprint
 from laplax._core.degree import degrees_after
 from laplax._core.listing import Listing
 from laplax._core.simplify import Simplified
+from laplax._devices import precise
 from laplax._pytree import pytree, static
 
 # Sees the output of each gather, by its number, and returns what is to stand in its place.
@@ -226,7 +227,7 @@ class Program:
 def trace(function: Callable[..., Any], *examples: Any) -> tuple[Program, Any]:
     """Trace a function of arguments like `examples`. Also returns the shape of its output."""
     # JAX caches traces by the function's identity, so it gets a new function each time.
-    closed, output = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*examples)
+    closed, output = precise(jax.make_jaxpr(lambda *x: function(*x), return_shape=True))(*examples)
     listing = Listing(closed)
     arrays, numbers = listing.take_data()
     return Program(_canonical(Code(listing, jax.tree.structure(output))), arrays, numbers), output

@@ -1,5 +1,6 @@
 """Differentiable roots of a function of one number."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from laplax._batching import apart
 from laplax._core.derivatives import implicit_root
 from laplax._core.precision import epsilon
 
@@ -16,7 +18,7 @@ def find_root(
 ) -> Array:
     """Where `residual(inputs, ·)` rises through zero, by Newton's method within a bracket."""
 
-    def advance(state: Any) -> Any:
+    def advance(fixed: Any, size: Array, state: Any) -> Any:
         x, lower, upper, _, steps = state
         value, slope = _with_slope(residual, fixed, x)
         lower, upper = jnp.where(value < 0, x, lower), jnp.where(value < 0, upper, x)
@@ -29,12 +31,13 @@ def find_root(
         enough = jnp.where(usable, epsilon() ** 0.6, 4 * epsilon()) * size
         return new, lower, upper, jnp.abs(new - x) > enough, steps + 1
 
-    fixed, lower, upper = jax.lax.stop_gradient((inputs, lower, upper))
-    size = upper - lower
-    first: Any
-    first = ((lower + upper) / 2, lower, upper, jnp.array(True), jnp.array(0))
-    root = jax.lax.while_loop(lambda state: state[3] & (state[4] < 100), advance, first)[0]
-    return follow_root(residual, inputs, root)
+    @apart
+    def search(fixed: Any, lower: Array, upper: Array) -> Array:
+        first: Any = ((lower + upper) / 2, lower, upper, jnp.array(True), jnp.array(0))
+        step = functools.partial(advance, fixed, upper - lower)
+        return jax.lax.while_loop(lambda state: state[3] & (state[4] < 100), step, first)[0]
+
+    return follow_root(residual, inputs, search(*jax.lax.stop_gradient((inputs, lower, upper))))
 
 
 def follow_root(residual: Callable[[Any, Array], Array], inputs: Any, root: Array) -> Array:

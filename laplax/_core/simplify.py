@@ -13,6 +13,7 @@ from laplax import _logistic
 from laplax._core import fingerprint
 from laplax._core.lags import without_loop
 from laplax._core.listing import Listing, Slots
+from laplax._devices import precise
 from laplax._small_matrices import replacement
 
 _LOGISTIC: dict[str, Callable[..., Array]] = {
@@ -58,7 +59,7 @@ class Simplified(Listing):
         """Adds a function's equations. None is passed on as it is."""
         examples = [None if slot is None else self.avals[slot] for slot in operands]
         with jax.core.eval_context():
-            closed = jax.make_jaxpr(function)(*examples)
+            closed = precise(jax.make_jaxpr(function))(*examples)
         return self._read(closed, [slot for slot in operands if slot is not None])
 
     def _emit(self, equation: JaxprEqn, operands: Slots) -> Slots:

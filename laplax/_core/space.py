@@ -33,6 +33,7 @@ class Space:
     sizes: tuple[int, ...] = static()
     supports: tuple[Support, ...]
     root: str = static(default="x")  # what messages call the whole
+    tree_hash: int = static(default=0)  # tells apart dataclasses that JAX takes for equal
 
     @property
     def size(self) -> int:

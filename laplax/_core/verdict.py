@@ -119,7 +119,7 @@ def judge(state: Round, ascent: Ascent, information: Array) -> Round:
     held, unprobed = held | swamped, unprobed | swamped
 
     curvature = _curvature(information, ~held * jax.lax.rsqrt(curvatures))
-    slope = jnp.matmul(point.gradient, curvature.root, precision="highest")
+    slope = point.gradient @ curvature.root
     decrement, weakest = slope @ slope, curvature.weakest
     level = decrement < tolerance(jnp.where(moved, point.noise, jnp.inf))
     # On a curved ridge, a slope that is left over gives this much false curvature.

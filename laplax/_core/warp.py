@@ -31,9 +31,7 @@ class Warp(NamedTuple):
         return middle * jnp.exp(lean * s) * jnp.sinh(growth * s) / jnp.sinh(growth)
 
     def _effects(self, x: Array) -> tuple[Array, Array]:
-        moves, logs = jnp.einsum(
-            "f...k,efkj->e...j", _features(x), self.couplings, precision="highest"
-        )
+        moves, logs = jnp.einsum("f...k,efkj->e...j", _features(x), self.couplings)
         return moves, 4 * jnp.tanh(logs / 4)
 
     def offsets(self, s: Array) -> Array:
@@ -43,7 +41,7 @@ class Warp(NamedTuple):
         return moves + jnp.exp(log_scales) * x
 
     def __call__(self, s: Array) -> Array:
-        return self.centre + jnp.matmul(self.offsets(s), self.axes, precision="highest")
+        return self.centre + self.offsets(s) @ self.axes
 
     def log_slopes(self, s: Array) -> Array:
         x, slopes = jax.jvp(self.stretch, (s,), (jnp.ones_like(s),))

@@ -1,5 +1,7 @@
 """A banded Hessian: 2b + 1 products, and an LDLᵀ factorisation in one scan.
 
+Off the CPU a scan would launch a kernel for each coordinate, so cyclic reduction takes its place.
+
 A band is stored with a row for each coordinate j, holding H[j, j], H[j, j + 1], …, H[j, j + b].
 """
 
@@ -8,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from laplax._devices import on_cpu
 from laplax._hessians.base import (
     Factor,
     Leaf,
@@ -18,6 +21,7 @@ from laplax._hessians.base import (
     size_of,
 )
 from laplax._hessians.blocks import Diagonal
+from laplax._hessians.cyclic import reduce_cyclically
 from laplax._hessians.products import Objective, products, stripes
 from laplax._pytree import pytree, static
 
@@ -100,10 +104,14 @@ class Banded(Structure):
     def with_diagonal(self, matrix: Array, diagonal: Array) -> Array:
         return jnp.concatenate([diagonal[:, None], matrix[:, 1:]], 1)
 
-    def blank_factor(self, size: int) -> BandedFactor:
-        return BandedFactor(jnp.zeros((size, self.bandwidth + 1)), jnp.zeros(()), jnp.zeros(size))
+    def blank_factor(self, size: int) -> Factor:
+        shapes = jax.eval_shape(self.factorise, jnp.zeros((size, self.bandwidth + 1)))
+        return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), shapes)
 
-    def factorise(self, matrix: Array) -> BandedFactor:
+    def factorise(self, matrix: Array) -> Factor:
+        if not on_cpu():
+            return reduce_cyclically(matrix)
+
         def eliminate(pending: Array, row: Array) -> tuple[Array, Array]:
             row = row - jnp.pad(pending[0], (0, 1))
             lower = row[1:] / row[0]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from laplax._devices import on_cpu
 from laplax._hessians.base import Factor, Leaf, Structure, size_of
 from laplax._hessians.products import Objective, products
 from laplax._pytree import pytree
@@ -83,8 +84,12 @@ class Dense(Structure):
 
 
 def eigenpairs(matrix: Array) -> tuple[Array, Array]:
-    # Batched LAPACK calls can deadlock a small thread pool.
-    return jax.custom_batching.sequential_vmap(lambda matrix: jnp.linalg.eigh(matrix))(matrix)
+    return by_lapack(lambda matrix: jnp.linalg.eigh(matrix))(matrix)
+
+
+def by_lapack(function: Any) -> Any:
+    """Batched LAPACK calls can deadlock a small thread pool. A GPU wants them batched."""
+    return jax.custom_batching.sequential_vmap(function) if on_cpu() else function
 
 
 def _in_one_dimension(objective: Objective, z: Array) -> tuple[Array, Array, Array]:
@@ -109,11 +114,8 @@ def _factorise(matrix: Array) -> DenseFactor:
     size, diagonal = matrix.shape[0], _diagonal(matrix)
     if size <= _LARGEST_BY_ELIMINATION:
         inverse_root, pivots = _eliminate(matrix)
-    elif jax.default_backend() == "cpu":
-        # Batched LAPACK calls can deadlock a small thread pool.
-        inverse_root, pivots = jax.custom_batching.sequential_vmap(_by_cholesky)(matrix)
     else:
-        inverse_root, pivots = _by_cholesky(matrix)
+        inverse_root, pivots = by_lapack(_by_cholesky)(matrix)
     return DenseFactor(inverse_root, jnp.sum(jnp.log(pivots)), pivots / jnp.abs(diagonal))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from laplax._core.derivatives import nan_unless
+from laplax._devices import compiled
 from laplax._results.plots import axes_or_current
 from laplax._results.tables import Summary, Table
 from laplax._status import LaplaxError, Status, is_success
@@ -168,7 +169,7 @@ def per_member(method: Method) -> Method:
 def computed(method: Callable[..., Any]) -> Any:
     """A property that is worked out when asked for, and is NaN after a failure."""
     marked = functools.wraps(method)(lambda self: nan_unless(self.ok, method(self)))
-    return property(per_member(jax.jit(marked)))
+    return property(per_member(compiled(marked)))
 
 
 def per_member_with_key(method: Method) -> Method:

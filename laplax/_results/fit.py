@@ -1,6 +1,5 @@
 """The result of `fit`."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,6 +17,7 @@ from laplax._core.program import Program
 from laplax._core.rule import Rule
 from laplax._core.space import Space
 from laplax._core.user_function import flatten, trace_user, unflatten
+from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._pytree import pytree
 from laplax._results.base import Result, computed, per_member, per_member_with_key
@@ -94,7 +94,7 @@ class Fit(Result):
     def cov(self) -> Array:
         """The covariance matrix of the entries of theta, in `ravel_pytree` order."""
         moves, on_boundary = self._responses()
-        covariance = jnp.matmul(moves.T, moves, precision="highest")
+        covariance = moves.T @ moves
         return jnp.where(on_boundary | on_boundary[:, None], jnp.nan, covariance)
 
     @computed
@@ -118,12 +118,12 @@ class Fit(Result):
         return Derived(*(unflatten(part, output) for part in _derived(self, function)))
 
     @per_member_with_key
-    @functools.partial(jax.jit, static_argnums=2)
+    @compiled(static_argnums=2)
     def sample(self, key: Array, n: int) -> tuple[Any, Any]:
         """`n` joint draws `(u, theta)`, Gaussian on the unconstrained scale."""
         return nan_unless(self.ok, self._gaussian().sample(key, n))
 
-    @jax.jit
+    @compiled
     def _gaussian(self) -> Gaussian:
         return Gaussian(jnp.zeros(()), self.code, *self._optimum.joint())
 
@@ -212,7 +212,7 @@ def _root(variance: Array) -> Array:
     return jnp.where(variance == 0, 0, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
 
 
-@jax.jit
+@compiled
 def _derived(fit: Fit, function: Program) -> tuple[Array, Array]:
     space, centre, factor = fit._optimum.joint()
     g = Statistic(function.prepared(), space)

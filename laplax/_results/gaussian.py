@@ -14,6 +14,7 @@ from laplax._core.delta import natural_variances
 from laplax._core.modules import without_settings
 from laplax._core.space import Space
 from laplax._core.user_function import flatten
+from laplax._devices import compiled
 from laplax._hessians.base import Factor
 from laplax._hessians.dense import MAX_SIZE
 from laplax._pytree import pytree
@@ -42,21 +43,21 @@ class Gaussian(Result):
 
     @property
     @per_member
-    @jax.jit
+    @compiled
     def mode(self) -> Any:
         """Shaped like `x0`. With a support, the image of the unconstrained mode."""
         return self._space.constrain(self._centre)[0]
 
     @property
     @per_member
-    @jax.jit
+    @compiled
     def sd(self) -> Any:
         """Standard deviations, shaped like `x0`. With a support, by the delta method."""
         return jax.tree.map(jnp.sqrt, natural_variances(self._space, self._centre, self._factor))
 
     @property
     @per_member
-    @jax.jit
+    @compiled
     def cov(self) -> Array:
         """The covariance matrix of the entries of x, in `ravel_pytree` order."""
         if self._centre.size > MAX_SIZE:
@@ -66,7 +67,7 @@ class Gaussian(Result):
             )
         _, response = jax.linearize(lambda z: flatten(self._space.constrain(z)[0]), self._centre)
         moves = jax.vmap(lambda e: response(self._factor.colour(e)))(jnp.eye(self._centre.size))
-        return jnp.matmul(moves.T, moves, precision="highest")
+        return moves.T @ moves
 
     @property
     def unconstrained(self) -> "Gaussian":
@@ -80,7 +81,7 @@ class Gaussian(Result):
         return dataclasses.replace(self, _space=space)
 
     @per_member_with_key
-    @functools.partial(jax.jit, static_argnums=2)
+    @compiled(static_argnums=2)
     def sample(self, key: Array, n: int) -> Any:
         """`n` draws on the natural scale, along a new first axis of each leaf."""
 
@@ -109,7 +110,7 @@ class Gaussian(Result):
         return plot_intervals(self._space, self._limits(), of, ax, style)
 
     @per_member
-    @jax.jit
+    @compiled
     def _limits(self) -> tuple[Any, Any, Any]:
         """The mode between 95% limits, which stay inside any interval."""
         plain = dataclasses.replace(self, _space=self._space.unbounded())
@@ -138,7 +139,7 @@ class Gaussian(Result):
         return {"log_integral": self.log_integral, "mode": self.mode, "sd": self.sd}
 
 
-@jax.jit
+@compiled
 @functools.partial(jax.vmap, in_axes=(None, 0))
 def _log_densities(gaussian: Gaussian, leaves: list[Array]) -> Array:
     space, factor = gaussian._space, gaussian._factor

@@ -18,6 +18,7 @@ from laplax._core.points import solve_at
 from laplax._core.program import Program
 from laplax._core.rule import Rule
 from laplax._core.user_function import flatten, trace_user, unflatten
+from laplax._devices import compiled
 from laplax._pytree import pytree
 from laplax._results.base import as_floats, concrete, per_member, per_member_with_key
 from laplax._results.density import Density, Normalised
@@ -126,7 +127,7 @@ class JointDensity(Density):
         return {"mean": _moment(self._whole, 1)[0]}
 
 
-_solve_at = jax.jit(solve_at)
+_solve_at = compiled(solve_at)
 
 
 def _rim_status(whole: Normalised, values: Array) -> Array:
@@ -147,7 +148,7 @@ def _log_masses(whole: Normalised) -> Array:
     return lattices.differentiable_masses(whole.curve, whole.table)
 
 
-@jax.jit(static_argnums=1)
+@compiled(static_argnums=1)
 def _moment(whole: Normalised, power: int) -> tuple[Array, Array]:
     shares, centre = jax.nn.softmax(_log_masses(whole))[:, None], whole.curve.centre
     offsets = _solved_points(whole) - centre
@@ -182,7 +183,7 @@ def _natural(curve: Curve, steps: Array, density: Array) -> tuple[Array, Array]:
     return points, jnp.log(density) - log_area - log_jacobian
 
 
-@jax.jit
+@compiled
 def _expect(whole: Normalised, g: Program, lower: Any, upper: Any) -> tuple[Array, Array]:
     def values_at(points: Array) -> Array:
         values = map_in_chunks(lambda x: flatten(g(x)), g.code.footprint, points)
@@ -195,7 +196,7 @@ def _expect(whole: Normalised, g: Program, lower: Any, upper: Any) -> tuple[Arra
     return nan_unless(status == Status.OK, jnp.sum(shares * values_at(points), 0)), status
 
 
-@jax.jit(static_argnums=2)
+@compiled(static_argnums=2)
 def _sample(whole: Normalised, key: Array, n: int) -> Array:
     (steps, shares), (cell_key, jitter_key) = _fine_grid(whole), jax.random.split(key)
     cells = jax.random.choice(cell_key, shares.size, (n,), p=jax.lax.stop_gradient(shares).ravel())
@@ -203,7 +204,7 @@ def _sample(whole: Normalised, key: Array, n: int) -> Array:
     return _natural(whole.curve, steps.reshape(-1, 2)[cells] + jitter, jnp.ones(n))[0]
 
 
-@jax.jit
+@compiled
 def _mode(whole: Normalised) -> Array:
     curve, log_masses = whole.curve, _log_masses(whole)
 
@@ -221,7 +222,7 @@ def _mode(whole: Normalised) -> Array:
     return _natural(curve, top, jnp.ones(()))[0]
 
 
-@jax.jit
+@compiled
 def _error(whole: Normalised, reference: Rule) -> Array:
     lattice: Lattice = whole.table
     scores, weights = strata()

@@ -1,6 +1,5 @@
 """The result of `nested`."""
 
-import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +17,7 @@ from laplax._core.parameter_marginals import draw_parameters, parameter_mixture
 from laplax._core.rule import Rule
 from laplax._core.space import Space
 from laplax._core.user_function import flatten, unflatten
+from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._pytree import pytree
 from laplax._results.base import ROWS_SHOWN, Result, computed, per_member, per_member_with_key
@@ -110,7 +110,7 @@ class Posterior(Result):
         return self._density(self.code, self._grid, of, True)
 
     @per_member_with_key
-    @functools.partial(jax.jit, static_argnums=2)
+    @compiled(static_argnums=2)
     def sample(self, key: Array, n: int) -> tuple[Any, Any]:
         """`n` independent joint draws `(u, theta)`."""
         grid, keys = self._grid, jax.random.split(key, 3)

@@ -9,6 +9,7 @@ from jax import Array
 
 from laplax._core.derivatives import nan_unless
 from laplax._core.profile import DEPTH, POINTS, Trace, crossing, fall_between
+from laplax._devices import compiled
 from laplax._pytree import pytree, static
 from laplax._results.base import Result, as_floats, concrete, per_member
 from laplax._results.plots import plot_profile
@@ -90,7 +91,7 @@ class Profile(Result):
         return {"name": self.name, "estimate": estimate, "interval95": ends}
 
 
-@jax.jit
+@compiled
 def _interval(profile: Profile, confidence: Any) -> Array:
     fall = jax.scipy.special.ndtri((1 - confidence) / 2) ** 2 / 2
     ends = jnp.stack([crossing(profile._trace, side, fall) for side in range(2)])

@@ -50,7 +50,7 @@ class Grid(NamedTuple):
         sizes = count ** np.arange(1, self.width + 1)
         total = jnp.zeros((1, rises.shape[1]))
         for level in jnp.split(rises, np.cumsum(sizes)[:-1]):
-            steps = jnp.matmul(passes, level.reshape(len(total), count, -1), precision="highest")
+            steps = jnp.matmul(passes, level.reshape(len(total), count, -1))
             total = (total[:, None] + steps).reshape(level.shape)
         return total
 
@@ -81,9 +81,7 @@ class Placed(NamedTuple):
         start, end = (jnp.where(moves, self.offset(node), 0) for node in (start, end))
         points, weights = leggauss(_POINTS_PER_EDGE)
         slopes = jax.vmap(lambda t: slope(self.z + start + t * (end - start), end - start))
-        return jnp.tensordot(
-            weights / 2, slopes(jnp.asarray(points + 1) / 2), 1, precision="highest"
-        )
+        return jnp.tensordot(weights / 2, slopes(jnp.asarray(points + 1) / 2), 1)
 
     def map(self, function: Callable[..., Any], *batches: Any) -> Any:
         footprint = 4 * _POINTS_PER_EDGE * max(self.z.size, self.integrand.footprint)

@@ -63,7 +63,7 @@ class Corrected(Rule):
             after, before = jax.vmap(framed.hessian)(reach * jnp.stack([direction, -direction]))
             odd = (after - before) / (2 * reach)
             even = ((after + before) / 2 - jnp.eye(size)) / reach**2
-            twice = jnp.matmul(odd, odd, precision="highest")
+            twice = odd @ odd
             return Probe(
                 -2 * jnp.trace(even),
                 jnp.trace(twice),
@@ -140,8 +140,8 @@ def _means(statistic: Statistic, frame: Frame, shift: Array, probe: Probe) -> Me
 
     after, before, bias, shift = jax.lax.stop_gradient((after, before, bias, shift))
     odd, even = (after - before) / 2, (after + before) / 2
-    linear = jnp.einsum("bpi,bpk->bik", basis, odd, precision="highest")
-    bent = (odd - jnp.einsum("bpi,bik->bpk", basis, linear, precision="highest")) * (pairs > size)
+    linear = jnp.einsum("bpi,bpk->bik", basis, odd)
+    bent = (odd - jnp.einsum("bpi,bik->bpk", basis, linear)) * (pairs > size)
     odd_sd, even_sd, bent_sd = (jnp.sqrt(jnp.mean(part**2, (0, 1))) for part in (odd, even, bent))
     skew, variance_error = spread_errors(probe, shift @ shift, size)
     error = jnp.std(bias, 0) / np.sqrt(_BLOCKS - 1) + skew * bent_sd / 8

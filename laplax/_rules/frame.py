@@ -33,13 +33,13 @@ class Frame(NamedTuple):
     @property
     def lines(self) -> Array:
         """Row i moves coordinate i by one sd, and the others as the Gaussian has them follow."""
-        return jnp.matmul(self.axes.T, self.axes, precision="highest") / self.sds[:, None]
+        return self.axes.T @ self.axes / self.sds[:, None]
 
     def place(self, u: Any) -> Array:
         """From the frame's coordinates, on the last axis, to the integrand's."""
         if len(self.axes) <= 4:  # this fuses with the integrand, unlike a product
             return sum((u[..., i, None] * axis for i, axis in enumerate(self.axes)), self.centre)
-        return self.centre + jnp.matmul(u, self.axes, precision="highest")
+        return self.centre + u @ self.axes
 
 
 def frame_at(integrand: Integrand, peak: Peak) -> tuple[Frame, Array]:

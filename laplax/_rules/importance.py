@@ -183,7 +183,7 @@ def _adapt(integrand: Integrand, first: Frame, pilot: _Draws, wanted: Array) -> 
         shares, tempered = _temper(pilot.log_gaussian_weights, log_weights, least)
         weights = shares * restraint
         shift = jnp.sum(weights[:, None] * u, 0) / jnp.sum(weights)
-        scatter = jnp.matmul((u - shift).T * weights, u - shift, precision="highest")
+        scatter = jnp.matmul((u - shift).T * weights, u - shift)
         change = (scatter - unit) * size / unit.trace()
         # Keep only as much of the change as stands out from the noise of the draws.
         noise = (

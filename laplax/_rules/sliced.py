@@ -16,6 +16,7 @@ from laplax._core.newton import Newton
 from laplax._core.precision import epsilon
 from laplax._core.rule import Integral, Means, Rule
 from laplax._core.vectors import with_entry, without_entry
+from laplax._devices import compiled
 from laplax._hessians.dense import Dense
 from laplax._pytree import pytree
 from laplax._rules.bending import Framed
@@ -81,7 +82,7 @@ class Sliced(Rule):
             scale = jnp.maximum(1.25 * shares @ jnp.abs(new.t - centre), scale / 8)
             return count + 1, centre, scale, *select(error < least, (new, error), (best, least))
 
-        solve, start = jax.jit(solve), (peak.z[axis], line[axis])
+        solve, start = compiled(solve), (peak.z[axis], line[axis])
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, *start))
         *_, found, error = jax.lax.while_loop(
             lambda state: (state[0] < _ROUNDS) & (state[-1] > 1e-4),

@@ -83,7 +83,7 @@ def integrate(line: Line, wanted: Array) -> Trapezoid:
         log_values, under_negative = line.log_values(points)
         density = jnp.exp(log_values - line.top)
         terms = line.components(points, density) * weights[:, None]
-        own, fast = jnp.split(jnp.matmul(terms.T, probes, precision="highest"), 2, 1)
+        own, fast = jnp.split(terms.T @ probes, 2, 1)
         cos, sin = jnp.cos(np.pi * _shift(state.done)), jnp.sin(np.pi * _shift(state.done))
         own = jnp.stack(
             [own[:, 0], cos * own[:, 1] - sin * own[:, 2], sin * own[:, 1] + cos * own[:, 2]], 1

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from laplax._devices import compiled
 from laplax._hessians.base import check_count, check_memory
 from laplax._optional import require
 from laplax._results.fit import Fit
@@ -58,7 +59,7 @@ def to_arviz(
     parts = sample if len(spaces) > 1 else (sample,)
     names = [label for labels in leaf_labels(*spaces) for label in labels]
     variables = dict(zip(names, jax.tree.leaves(parts), strict=True))
-    more = {} if derived is None else jax.jit(jax.vmap(derived))(*parts)
+    more = {} if derived is None else compiled(jax.vmap(derived))(*parts)
     if not isinstance(more, Mapping):
         raise TypeError(f"derived must return a dict of arrays, not a {type(more).__name__}.")
     taken = {"chain", "draw"} & {*names, *more} | {*names} & {*more}

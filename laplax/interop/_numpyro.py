@@ -77,7 +77,7 @@ def from_numpyro(
     Raises:
         ValueError: If a latent is discrete, or a plate subsamples.
 
-    Example:
+    Examples:
         Three successes in ten give a Beta(4, 8) posterior:
 
         >>> def coin(heads):
