@@ -21,7 +21,9 @@ nav:
       - Arguments and results: arguments.md
       - Reference: api.md
       - Failures and limits: failures.md
-  - Benchmarks: benchmarks.md
+  - Benchmarks:
+      - Against peers: benchmarks.md
+      - The whole surface: surface.md
   - Architecture: architecture.md
 
 theme:

@@ -1,9 +1,13 @@
 """A large batch of small nonlinear fits, clean and with 1% of them broken."""
 
+import functools
+
+import handwritten
 import jax
 import jax.numpy as jnp
 import numpy as np
-from timing import header, ms, race, row, times
+from blackjax.mcmc.laplace_marginal import laplace_marginal_factory
+from timing import AGREEMENT, check_agreement, header, ms, race, row, times
 
 import laplax as lx
 
@@ -61,3 +65,58 @@ def run():
         compare(f"{name}, `laplace`", plain, *data)
         compare(f"{name}, `laplace` and its gradient", jax.value_and_grad(plain), *data)
         compare(f"{name}, `integrate` and its gradient", jax.value_and_grad(default), *data)
+
+
+def poisson_line(x, y):
+    eta = x[0] + x[1] * (TIMES - 2) + x[2] * jnp.cos(3 * TIMES)
+    return jnp.sum(y * eta - jnp.exp(eta)) - x @ x / 50
+
+
+def robust_location(x, y):
+    return jnp.sum(-2.5 * jnp.log1p((y - x[0]) ** 2 * jnp.exp(-2 * x[1]) / 4) - x[1])
+
+
+def _fastest_blackjax(logp, start, data, known):
+    """With the fewest L-BFGS steps at which 99% of its values agree."""
+    for steps in 8, 12, 20, 30:
+        marginal = laplace_marginal_factory(logp, start, maxiter=steps)
+        run = functools.partial(jax.jit(jax.vmap(lambda y, m=marginal: m(y)[0])), data)
+        if np.mean(np.abs(run() - known) < AGREEMENT) > 0.99:
+            break
+    return run
+
+
+def run_peers():
+    header(f"{COUNT:,} fits", "model", "laplax", "by hand", "ratio", "BlackJAX", "ratio")
+    rng = np.random.default_rng(2)
+    cases = [(logp, data, [1.0, 0.0]) for logp, data, _ in _data()]
+    cases += [
+        (poisson_line, rng.poisson(rng.uniform(1, 9, (COUNT, 1)), (COUNT, 20)), [0.0, 0, 0]),
+        (
+            robust_location,
+            rng.standard_t(4, (COUNT, 50)) + rng.normal(0, 0.3, (COUNT, 1)),
+            [0.0, 0],
+        ),
+    ]
+    for logp, data, start in cases:
+        data, start = jnp.asarray(data, float), jnp.array(start)
+
+        def ours(y, logp=logp, start=start):
+            return lx.laplace(logp, start, args=(y,)).log_integral
+
+        def by_hand(y, logp=logp, start=start):
+            return handwritten.log_laplace(lambda x: logp(x, y), start)
+
+        runs = {f: functools.partial(jax.jit(jax.vmap(f)), data) for f in (ours, by_hand)}
+        runs["BlackJAX"] = _fastest_blackjax(logp, start, data, runs[ours]())
+        results, seconds = race(runs, 3)
+        # The peer has no guard against a saddle, so a few of its members may be lost.
+        check_agreement(
+            np.quantile(np.abs(results[ours] - results[by_hand]), 0.9), 0, logp.__name__
+        )
+        own, *peers = seconds.values()
+        row(
+            logp.__name__.replace("_", " "),
+            ms(own),
+            *(c for t in peers for c in (ms(t), times(t / own))),
+        )

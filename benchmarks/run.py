@@ -7,16 +7,18 @@ import platform
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle BLAS threads spin, and slow every contender
 
 import batches
-import calls
 import convolutions
 import fresh_process
+import from_numpyro
 import jax
 import latents
 import marginals
 import nuts
 import quadrature
 import rules
+import scaling
 import spatial
+import surface
 
 
 def main():
@@ -32,8 +34,11 @@ def main():
         "rules": rules.run,
         "batches": batches.run,
         "fresh": fresh_process.run,
-        "calls": calls.run,
-        "latent-calls": lambda: calls.run(calls.with_latents),
+        "numpyro": from_numpyro.run,
+        "scaling": scaling.run,
+        "small-fits": batches.run_peers,
+        "gpu": scaling.run_gpu,
+        "surface": surface.run,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, help="run one part")
@@ -43,8 +48,9 @@ def main():
     print(
         f"Python {platform.python_version()}, JAX {jax.__version__}, {jax.devices()[0].device_kind}"
     )
-    needs_tmb = {"latents", "fits", "sparse"} if options.no_tmb else set()
-    for name in [options.only] if options.only else [p for p in parts if p not in needs_tmb]:
+    skipped = {"latents", "fits", "sparse"} if options.no_tmb else set()
+    skipped |= {"gpu"} if jax.default_backend() == "cpu" else set()
+    for name in [options.only] if options.only else [p for p in parts if p not in skipped]:
         parts[name]()
 
 

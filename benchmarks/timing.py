@@ -8,13 +8,13 @@ import numpy as np
 AGREEMENT = 1e-5
 
 
-def race(contenders, rounds=7):
+def race(contenders, rounds=7, most_seconds=np.inf):
     """Each function's result, and its median time. They take turns, so noise hits all alike."""
     results = {name: jax.block_until_ready(run()) for name, run in contenders.items()}
     seconds = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, run in contenders.items():
-            for _ in range(10):
+            for _ in range(10 * (sum(seconds[name]) < most_seconds)):
                 start = time.perf_counter()
                 jax.block_until_ready(run())
                 seconds[name].append(time.perf_counter() - start)

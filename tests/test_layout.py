@@ -12,8 +12,8 @@ def test_imports_point_down_the_layers():
     imports = [
         (path.relative_to(package).parts[0].removesuffix(".py"), imported)
         for path in package.rglob("*.py")
-        if path.name != "__init__.py"
-        for imported in re.findall(r"from laplax(?:\.| import )(_\w+)", path.read_text())
+        if path != package / "__init__.py"
+        for imported in re.findall(r"from laplax(?:\.| import )(_\w+|interop)", path.read_text())
     ]
     assert imports
     assert [(a, b) for a, b in imports if order.index(a) > order.index(b)] == []

@@ -10,19 +10,19 @@ from jax.tree_util import Partial
 
 from laplax._api.arguments import DEFAULT_SOLVER, build_model, check_solver
 from laplax._api.failure import describe_search, raise_on_failure
-from laplax._batching import map_in_chunks, select
+from laplax._batching import chunked, map_in_chunks, select
 from laplax._core.delta import mean_shift
 from laplax._core.integrand import Model, Peak
-from laplax._core.modes import Modes, hunt
+from laplax._core.modes import Modes, hunt, start_count
 from laplax._core.newton import Newton, check_smooth
 from laplax._core.precision import epsilon
 from laplax._core.rule import Integral
 from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._results.diagnosis import Cut, Diagnosis, Findings, Profiles
-from laplax._rules.default import LARGEST_SAMPLED, best_cheap_rule
+from laplax._rules.default import best_cheap_rule
 from laplax._rules.frame import LARGEST_FRAMED, has_frame
-from laplax._rules.importance import Importance, check_key
+from laplax._rules.importance import LARGEST_SAMPLED, Importance, check_key
 from laplax._rules.laplace import Laplace
 from laplax._rules.lookout import with_lookout
 from laplax._status import Status
@@ -75,7 +75,8 @@ def _diagnose(model: Model, x0: Any, key: Array, solver: Newton) -> Diagnosis:
     peak = check_smooth(model, solver.solve(model, start))
     assert peak.factor is not None
     found = peak.status == Status.OK
-    modes = hunt(model, peak, start, start_key, solver)
+    footprint = start_count(size) * model.structure.footprint(size, model.footprint)
+    modes = chunked(hunt, footprint)(model, peak, start, start_key, solver)
 
     sampled = Integral(jnp.zeros(()), peak.status, error=jnp.nan, pareto_k=jnp.nan)
     if has_frame(model.hessian, size):

@@ -1,5 +1,6 @@
 """Raising a failure where its status is known."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from laplax._core.integrand import Integrand, Model, Peak
 from laplax._core.misfit import misfit
@@ -28,6 +30,12 @@ def raise_on_failure(code: Any, throw: bool | None, describe: Callable[[Status],
     if known is not None and not is_success(known):
         status = Status(int(known))
         raise LaplaxError(describe(status) + _precision_hint(status), status)
+
+
+@functools.cache
+def with_throw(function: Callable[..., Any], throw: bool) -> Partial:
+    """For a result to call later. The same object each time, so that nothing compiles again."""
+    return Partial(functools.partial(function, throw=throw))
 
 
 def describe_search(status: Status, peak: Peak, model: Model) -> str:

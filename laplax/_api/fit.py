@@ -1,15 +1,13 @@
 """`laplax.fit`."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 from jax import Array
-from jax.tree_util import Partial
 
 from laplax._api.arguments import DEFAULT_SOLVER, child_names
-from laplax._api.failure import raise_on_failure
+from laplax._api.failure import raise_on_failure, with_throw
 from laplax._api.latent import build_likelihood, describe_summit
 from laplax._api.selection import select_target
 from laplax._core.likelihood import Likelihood
@@ -78,7 +76,7 @@ def fit(
     raise_on_failure(
         summit.status, throw, lambda status: describe_summit(status, likelihood, summit)
     )
-    return Fit(summit.status, Optimum(likelihood, summit), _PROFILERS[throw is not False])
+    return Fit(summit.status, Optimum(likelihood, summit), with_throw(_profile, throw is not False))
 
 
 def _with_values(fixed: Any, theta0: Any) -> Any:
@@ -111,6 +109,3 @@ def _profile(optimum: Optimum, of: Any, throw: bool) -> Profile:
         lambda status: f"The profile of {name} failed.\n{status.explain('The likelihood')}",
     )
     return Profile(trace.status, name, trace, target.support, throw)
-
-
-_PROFILERS = {throw: Partial(functools.partial(_profile, throw=throw)) for throw in (True, False)}

@@ -24,6 +24,7 @@ from laplax._core.likelihood import latent_peak, model_at
 from laplax._core.newton import Newton
 from laplax._core.rule import Rule
 from laplax._core.space import Space
+from laplax._core.user_function import check_function
 from laplax._devices import compiled
 from laplax._hessians.base import Structure
 from laplax._pytree import pytree, static
@@ -71,9 +72,8 @@ def marginalize(
         >>> print(f"{m(2.0):.5f} {normal(y, 0.0, jnp.sqrt(5.0)).sum():.5f}")
         -6.49597 -6.49597
     """
-    for name, function in {"logp": logp, "factor": factor or logp}.items():
-        if not callable(function):
-            raise TypeError(f"{name} must be a function, but it is {function!r}.")
+    check_function(logp, "logp")
+    check_function(factor or logp, "factor")
     space, u0 = build_space(u0, support, "u")
     if hessian is not None:
         choose_smooth_rule(rule, lay_out(hessian, space), space.size, factor is not None)

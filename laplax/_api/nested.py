@@ -9,11 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from laplax._api.arguments import DEFAULT_SOLVER
 from laplax._api.densities import Request, build_density
-from laplax._api.failure import list_names, raise_on_failure
+from laplax._api.failure import list_names, raise_on_failure, with_throw
 from laplax._api.latent import build_likelihood, describe_summit
 from laplax._api.selection import select_target
 from laplax._core.curve import Curve, first_failure
@@ -90,7 +89,7 @@ def nested(
     posterior = LogPosterior(own.joint, own.parameters, own.rule, own.solver)
     grid, status, summit, worst = _solve(posterior, u0, theta0)
     raise_on_failure(status, throw, functools.partial(_describe, grid, summit, worst))
-    return Posterior(status, grid, _DENSITIES[throw is not False])
+    return Posterior(status, grid, with_throw(_density, throw is not False))
 
 
 @compiled
@@ -153,6 +152,3 @@ def _marginal(code: Array, grid: Grid, target: Target, of_latents: bool) -> Dens
         Request(True, "", "logp", True),
     )
     return build_density(curve, None, request, code, fatal=code != Status.OK)[0]
-
-
-_DENSITIES = {throw: Partial(functools.partial(_density, throw=throw)) for throw in (True, False)}

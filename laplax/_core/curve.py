@@ -95,6 +95,10 @@ class Curve:
         integrand = self._example
         return integrand.structure.footprint(self.size, integrand.footprint)
 
+    def footprint_of(self, points: int) -> int:
+        """The same for a batch of points, with the nodes of the first rule."""
+        return points * max(self.footprint, self._example.footprint * self.rule.lanes(self.size))
+
     @compiled  # so that batches of one size are traced and compiled once
     @apart
     def search(self, points: Array, hints: Array, fallback: Array) -> Peak:

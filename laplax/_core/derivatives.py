@@ -53,15 +53,21 @@ def _batch_axes_first(tree: Any) -> Any:
     return jax.tree.map(lambda x: x.reshape((*x.shape, 1)).reshape(x.shape), tree)
 
 
-def with_derivatives(found: Any, recompute: Callable[..., Any], *inputs: Any) -> Any:
+def with_derivatives(
+    found: Any, recompute: Callable[..., Any], *inputs: Any, keep: bool = False
+) -> Any:
     """`found`, with the derivatives of `recompute(*inputs)`, which must have the same value.
 
-    `recompute` may not close over traced values.
+    `recompute` may not close over traced values. If it is checkpointed, `keep` saves reverse mode
+    its forward pass, at the cost of more tracing for second derivatives.
     """
 
     @precise
     def rule(primals: Any, tangents: Any) -> tuple[Any, Any]:
-        return _jvp(lambda inputs: _batch_axes_first(recompute(*inputs)), primals[1], tangents[1])
+        value, change = _jvp(
+            lambda inputs: _batch_axes_first(recompute(*inputs)), primals[1], tangents[1]
+        )
+        return attach(*primals) if keep else value, change
 
     attach = jax.custom_jvp(lambda found, inputs: _batch_axes_first(found))
     attach.defjvp(rule, symbolic_zeros=True)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import apart, map_in_chunks
+from laplax._batching import chunked, map_in_chunks
 from laplax._core.curve import first_failure
 from laplax._core.derivatives import with_derivatives
 from laplax._core.design import Design
@@ -83,11 +83,12 @@ class Grid:
 
 def lay_grid(original: LogPosterior, summit: Summit) -> tuple[Grid, Array, Array]:
     """The grid, its status, and the point to blame for a failed solve."""
-    grid, status, worst = _lay(jax.lax.stop_gradient(original).prepared(), summit)
+    posterior, summit = jax.lax.stop_gradient((original, summit))
+    points = len(Design.choose(summit.point.t.size, posterior.footprint).nodes)
+    grid, status, worst = chunked(_lay, points * posterior.footprint)(posterior.prepared(), summit)
     return dataclasses.replace(grid, posterior=original), status, worst
 
 
-@apart
 def _lay(posterior: LogPosterior, summit: Summit) -> tuple[Grid, Array, Array]:
     top = summit.point
     design = Design.choose(top.t.size, posterior.footprint)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import apart, when_needed
+from laplax._batching import chunked, when_needed
 from laplax._core.curve import Anchor, Curve
 from laplax._core.derivatives import with_derivatives
 from laplax._core.precision import by_precision
@@ -94,9 +94,12 @@ def _highest_nearby(values: Array, stride: Array) -> Array:
     return square.ravel()
 
 
-@apart
 def fill(curve: Curve) -> tuple[Lattice, Array, Array]:
     """The lattice, its status, and the failed node that matters most."""
+    return chunked(_fill, max(curve.footprint_of(_PACK), 9 * SIDE**2))(curve)
+
+
+def _fill(curve: Curve) -> tuple[Lattice, Array, Array]:
 
     def wanted(lattice: Lattice) -> Array:
         near_centre = np.max(np.abs(offsets()), 1) <= 3 * _FIRST_STRIDE

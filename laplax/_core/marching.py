@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import any_lane, apart
+from laplax._batching import any_lane, chunked
 from laplax._core import chebyshev
 from laplax._core.chebyshev import outward
 from laplax._core.curve import Curve
@@ -65,7 +65,6 @@ def grow(
 ) -> Table:
     """Add panels until `wanted(curve, table, *more)` is false at both ends, or those are closed."""
 
-    @apart
     def loop(curve: Curve, table: Table, ok: Any, more: Any) -> Table:
         def advance(state: tuple[Table, Array]) -> tuple[Table, Array]:
             table, _ = state
@@ -74,7 +73,9 @@ def grow(
 
         return jax.lax.while_loop(lambda state: state[1], advance, (table, jnp.array(True)))[0]
 
-    return loop(curve, table, ok, more)
+    return chunked(loop, curve.footprint_of(NODES))(
+        *jax.lax.stop_gradient((curve, table, ok, more))
+    )
 
 
 def _log_negligible(table: Table) -> Array:

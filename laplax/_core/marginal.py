@@ -85,7 +85,7 @@ class EntrySlices(Slices):
         else:
             rows = jax.vmap(joint.factor.solve)(jax.nn.one_hot(kept, start.size, dtype=start.dtype))
             factor, identity = Dense().factorise(rows[:, kept]), jnp.eye(kept.size)
-            root = jax.vmap(factor.colour)(identity) @ rows[:, kept]
+            root = factor.root(rows[:, kept])
             drift = jax.vmap(factor.solve, 1, 1)(rows[:, rest])
             blind = Anchor(z[kept], identity, z[rest], jnp.zeros_like(drift))
             gaussian = Anchor(joint.z[kept], root, joint.z[rest], drift)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import apart, map_in_chunks
+from laplax._batching import map_in_chunks
 from laplax._core.integrand import Integrand, Peak
 from laplax._core.newton import Newton
 from laplax._status import Status
@@ -34,7 +34,6 @@ def start_count(size: int) -> int:
     return 256 if size <= 3 else 96 if size <= 30 else 32 if size <= 200 else 8
 
 
-@apart
 def hunt(integrand: Integrand, peak: Peak, start: Array, key: Array, solver: Newton) -> Modes:
     assert peak.factor is not None
     factor, has_gaussian = peak.factor, peak.status == Status.OK

@@ -179,10 +179,12 @@ def damped_factor(
     least, curved = by_precision(1e-6, 1e-3), jnp.all(curvature == diagonal)
     if z.size == 1:
         return damped(0), curved
+    # A tiny factor is quick to compile twice, and a batch then seldom enters the loop.
+    first = (least, damped(0)) if z.size <= 4 else (0.0, structure.blank_factor(z.size))
     next_damping, factor = jax.lax.while_loop(
         lambda state: ~is_definite(state[1]) & (state[0] < 1e30),
         increase,
-        (jnp.zeros(()), structure.blank_factor(z.size)),
+        (jnp.full((), first[0], z.dtype), first[1]),
     )
     return factor, curved & (next_damping <= least)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import apart
+from laplax._batching import chunked
 from laplax._core import chebyshev
 from laplax._core.curve import Curve
 from laplax._core.derivatives import nan_unless, with_derivatives
@@ -33,7 +33,8 @@ def _solve_at(shared: tuple[Curve, Table | None], at: Array) -> tuple[Array, Arr
     inside = support.inside(at)
     points = jnp.where(inside, at.T, jax.lax.stop_gradient(curve.centre)[..., None]).T
     fixed_curve, fixed_points = jax.lax.stop_gradient((curve, points))
-    peaks = _find_peaks(fixed_curve, fixed_points, table)
+    solve = chunked(_solve, curve.footprint_of(len(at)))
+    peaks, log_values, status = solve(fixed_curve, fixed_points, jax.lax.stop_gradient(table))
 
     no_mass = ~inside & ~jnp.isnan(at).reshape(len(at), -1).any(1)
     zero = (peaks.status == Status.NON_FINITE_START) & (peaks.value == -jnp.inf)
@@ -49,7 +50,6 @@ def _solve_at(shared: tuple[Curve, Table | None], at: Array) -> tuple[Array, Arr
         source = jnp.where(no_mass, jnp.argmax(peaks.status == Status.OK), jnp.arange(len(at)))
         return curve.integrate(*jax.tree.map(lambda part: part[source], (points, peaks))).log_value
 
-    log_values, status, *_ = fixed_curve.integrate(fixed_points, peaks)
     log_values = with_derivatives(log_values, recompute, curve, points, peaks, no_mass)
     status = jnp.where(inside, status, Status.NON_FINITE_START)
     status = jnp.where(no_mass, Status.OK, status).astype(jnp.int32)
@@ -57,7 +57,11 @@ def _solve_at(shared: tuple[Curve, Table | None], at: Array) -> tuple[Array, Arr
     return log_values, status, peaks.z
 
 
-@apart
+def _solve(curve: Curve, points: Array, table: Table | None) -> tuple[Peak, Array, Array]:
+    peaks = _find_peaks(curve, points, table)
+    return peaks, *curve.integrate(points, peaks)[:2]
+
+
 def _find_peaks(curve: Curve, points: Array, table: Table | None) -> Peak:
     t = curve.slices.support.inverse(points)
     guided = table is not None and curve.slices.follows_path

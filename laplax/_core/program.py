@@ -35,7 +35,7 @@ class _Step(NamedTuple):
 
 
 class Code(fingerprint.Hashed):
-    """A listing, split into the steps that depend on the arguments and those that do not."""
+    """A listing, simplified and split into the steps that depend on the arguments and the rest."""
 
     def __init__(self, listing: Listing, output_tree: Any) -> None:
         super().__init__((listing.key(), output_tree))

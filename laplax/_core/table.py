@@ -148,7 +148,7 @@ def differentiable_values(curve: Curve, table: Table) -> Array:
 
         return jax.lax.map(jax.checkpoint(of_panel, prevent_cse=False), jnp.arange(PANELS))
 
-    return with_derivatives(table.log_values, recompute, curve, table)
+    return with_derivatives(table.log_values, recompute, curve, table, keep=True)
 
 
 def log_underflow() -> float:

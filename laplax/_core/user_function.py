@@ -18,6 +18,11 @@ class Pair(NamedTuple):
     theta: Any
 
 
+def check_function(function: Any, name: str) -> None:
+    if not callable(function):
+        raise TypeError(f"{name} must be a function, but it is {function!r}.")
+
+
 def trace_user(
     function: Callable[..., Any], name: str, example: Any, args: tuple[Any, ...] = ()
 ) -> tuple[Program, Any]:
@@ -25,8 +30,7 @@ def trace_user(
 
     An `example` that is a `Pair` stands for two arguments.
     """
-    if not callable(function):
-        raise TypeError(f"{name} must be a function, but it is {function!r}.")
+    check_function(function, name)
     try:
         examples = example if isinstance(example, Pair) else (example,)
         return with_frames(lambda args: trace(lambda *x: function(*x, *args), *examples), args)

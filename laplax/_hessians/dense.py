@@ -37,6 +37,10 @@ class DenseFactor(Factor):
     def whiten(self, offset: Array) -> Array:
         return jax.scipy.linalg.solve_triangular(self.inverse_root, offset, trans=1, lower=True)
 
+    def root(self, matrix: Array) -> Array:
+        """R with RᵀR equal to the matrix that was factorised."""
+        return product(self.inverse_root, matrix)
+
     def variances(self) -> Array:
         return jnp.sum(self.inverse_root**2, 0)
 

@@ -16,7 +16,7 @@ from laplax._pytree import pytree
 from laplax._results.base import Result, concrete, per_member
 from laplax._results.plots import axes_or_current, plot_cut
 from laplax._results.tables import Summary, Table
-from laplax._rules.default import LARGEST_SAMPLED
+from laplax._rules.importance import LARGEST_SAMPLED
 from laplax._status import LaplaxError, Status
 
 if TYPE_CHECKING:

@@ -21,6 +21,7 @@ from laplax._pytree import pytree
 from laplax._results.base import Result, as_floats, per_member, per_member_with_key
 from laplax._results.plots import plot_intervals
 from laplax._results.tables import Table, column, entry_labels
+from laplax._rules.laplace import log_gaussian_volume
 from laplax._supports import Interval, real
 
 if TYPE_CHECKING:
@@ -146,7 +147,7 @@ def _log_densities(gaussian: Gaussian, leaves: list[Array]) -> Array:
     inside = space.contains(leaves)
     z = jnp.where(inside, space.unconstrain(leaves), gaussian._centre)
     squares = jnp.sum(factor.whiten(z - gaussian._centre) ** 2)
-    log_density = (factor.log_det - squares - z.size * math.log(2 * math.pi)) / 2
+    log_density = -squares / 2 - log_gaussian_volume(z.size, factor.log_det)
     missing = jnp.any(jnp.isnan(ravel_pytree(leaves)[0])) | ~gaussian.ok
     outside = jnp.where(missing, jnp.nan, -jnp.inf)
     return jnp.where(inside, log_density - space.constrain(z)[1], outside)

@@ -4,7 +4,6 @@ In a frame, with f the log density and repeated indices summed, that term is
 f_iijj / 8 + f_iij f_jkk / 8 + f_ijk f_ijk / 12.
 """
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -15,6 +14,7 @@ from laplax._batching import map_in_chunks
 from laplax._core.integrand import Integrand
 from laplax._hessians.dense import Dense
 from laplax._rules.frame import Frame
+from laplax._rules.laplace import log_gaussian_volume
 
 _STEP = 0.2  # in sd
 
@@ -59,7 +59,7 @@ class Framed(NamedTuple):
 
     def log_integral(self, value: Array, shift: Array, quartic: Array, cubic: Array) -> Array:
         """To second order, given the value at the mode, f_iijj and f_ijk f_ijk."""
-        gaussian = value + self.frame.log_volume + shift.size * math.log(2 * math.pi) / 2
+        gaussian = value + log_gaussian_volume(shift.size, -2 * self.frame.log_volume)
         return gaussian + second_order_term(shift @ shift, quartic, cubic) + self._of_factor(shift)
 
     def _of_factor(self, shift: Array) -> Array:

@@ -13,6 +13,7 @@ from laplax._core.rule import Integral, Means, Rule
 from laplax._pytree import pytree, static
 from laplax._rules.bending import Framed
 from laplax._rules.frame import Frame, frame_at
+from laplax._rules.importance import LARGEST_SAMPLED
 from laplax._rules.nodes import statistic_at
 from laplax._rules.roughness import with_roughness
 from laplax._status import Status
@@ -39,7 +40,7 @@ class Corrected(Rule):
 
     def tolerance(self, size: int) -> float:
         # Small errors add up over many dimensions, and no fallback helps with those.
-        return 0.1 if size <= 20 else 3.0
+        return 0.1 if size <= LARGEST_SAMPLED else 3.0
 
     def lanes(self, size: int) -> int:
         return 2 * self.pairs * size

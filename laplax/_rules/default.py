@@ -9,13 +9,12 @@ from laplax._rules.by_block import BlockGaussHermite, BlockQuadrature
 from laplax._rules.corrected import Corrected
 from laplax._rules.frame import has_frame
 from laplax._rules.gauss_hermite import GaussHermite
-from laplax._rules.importance import Importance
+from laplax._rules.importance import LARGEST_SAMPLED, Importance
 from laplax._rules.laplace import Laplace
 from laplax._rules.probed import Probed
 from laplax._rules.quadrature import Quadrature
 from laplax._rules.sliced import Sliced
 
-LARGEST_SAMPLED = 20  # beyond this, a few thousand draws cannot reshape the proposal
 _LARGEST_SLICED, _DRAWS = 200, 4096
 _NODES_FOR_ONE, _NODES_FOR_MANY = {2: 15, 3: 9}, {1: 25, 2: 9, 3: 7}  # by dimension
 

@@ -28,6 +28,9 @@ _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19)
 _ROUNDS = 12
 
 
+LARGEST_SAMPLED = 20  # beyond this, a few thousand draws cannot reshape the proposal
+
+
 @pytree
 class Importance(Rule):
     """Importance sampling with `n` draws, rounded up to a multiple of 32.
@@ -193,7 +196,7 @@ def _adapt(integrand: Integrand, first: Frame, pilot: _Draws, wanted: Array) -> 
         gain = jnp.sum(shift**2) / 2 + trust**2 * jnp.sum(change**2) / 4
         covariance = identity + trust * change
         factor = Dense().factorise(covariance)
-        root = jax.vmap(factor.colour)(jnp.eye(size)) @ covariance
+        root = factor.root(covariance)
         new = Frame(frame.place(shift), root @ frame.axes, frame.log_volume + factor.log_det / 2)
         moves = (tempered | (gain > 0.05)) & jnp.isfinite(new.log_volume)
         return select(moves, new, frame), rounds + moves, moves

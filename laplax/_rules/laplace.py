@@ -33,4 +33,8 @@ class Laplace(Rule):
 
 
 def log_integral(integrand: Integrand, z: Array, value: Array, log_det: Array) -> Array:
-    return value + integrand.log_factor(z) + (z.size * math.log(2 * math.pi) - log_det) / 2
+    return value + integrand.log_factor(z) + log_gaussian_volume(z.size, log_det)
+
+
+def log_gaussian_volume(size: int, log_det: Array) -> Array:
+    return (size * math.log(2 * math.pi) - log_det) / 2

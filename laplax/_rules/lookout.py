@@ -12,6 +12,7 @@ from laplax._core.integrand import Integrand, Peak
 from laplax._core.rule import Integral
 from laplax._core.vectors import oblique
 from laplax._rules.frame import has_frame
+from laplax._rules.laplace import log_gaussian_volume
 from laplax._rules.nodes import log_parts
 from laplax._status import Status
 
@@ -77,5 +78,5 @@ def _look(integrand: Integrand, peak: Peak, start: Array) -> tuple[Array, Array]
 
     slow = jnp.any(near > -25) | jnp.all(near > -min(25 + 3 * size, 150))
     diverges, beyond = when_needed(slow & usable, further, (jnp.array(False), jnp.zeros(())))
-    log_gaussian = peak.value + (size * math.log(2 * math.pi) - peak.log_det) / 2
+    log_gaussian = peak.value + log_gaussian_volume(size, peak.log_det)
     return diverges, jnp.log(beyond + of_twin) + log_gaussian

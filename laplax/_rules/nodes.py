@@ -13,6 +13,8 @@ from laplax._core.integrand import Integrand, Peak, Statistic
 from laplax._core.precision import epsilon
 from laplax._status import Status
 
+MOST_ROUNDING = 0.25  # in nats
+
 
 class Terms(NamedTuple):
     """The terms of a sum over nodes."""
@@ -38,7 +40,7 @@ class Terms(NamedTuple):
 
 def unless_swamped(status: Array, peak: Peak) -> Array:
     """Nodes cannot be weighed if their log values differ by little more than their rounding."""
-    swamped = (status == Status.OK) & (epsilon() * jnp.abs(peak.value) > 0.25)
+    swamped = (status == Status.OK) & (epsilon() * jnp.abs(peak.value) > MOST_ROUNDING)
     return jnp.where(swamped, Status.ROUNDING, status).astype(jnp.int32)
 
 

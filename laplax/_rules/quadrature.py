@@ -19,7 +19,7 @@ from laplax._core.rule import Integral, Means, Rule
 from laplax._pytree import pytree
 from laplax._rules import trapezoid
 from laplax._rules.line import Sums, line_through
-from laplax._rules.nodes import terms_at
+from laplax._rules.nodes import MOST_ROUNDING, terms_at
 from laplax._status import Status
 
 _BREAKS = (-np.inf, -12, -5, -2.5, -1.3, 0, 1.3, 2.5, 5, 12, np.inf)  # in asinh(sd)
@@ -54,7 +54,7 @@ class Quadrature(Rule):
         quick = trapezoid.integrate(line, ~hopeless)
         line, needs_panels = quick.line, ~quick.settled & ~hopeless
         sums = when_needed(needs_panels, lambda: _by_panels(quick, needs_panels)[0], quick.sums)
-        status = jnp.where(line.rounding > 0.25, jnp.int32(Status.ROUNDING), sums.status)
+        status = jnp.where(line.rounding > MOST_ROUNDING, jnp.int32(Status.ROUNDING), sums.status)
         failed = (status != Status.OK) & (peak.status != Status.OK)
         status = jnp.where(hopeless | failed, peak.status, status)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from laplax._api.inputs import clean_model_arguments
+from laplax._core.user_function import check_function
 from laplax._optional import require
 from laplax._supports import Support
 
@@ -91,8 +92,7 @@ def from_numpyro(
     from laplax.interop._constraints import with_moving_bounds
     from laplax.interop._sites import first_run, is_latent, sites_at, support_at
 
-    if not callable(model):
-        raise TypeError(f"model must be a function, but it is {model!r}.")
+    check_function(model, "model")
     args, kwargs = clean_model_arguments((args, kwargs))
 
     def bound() -> Any:
