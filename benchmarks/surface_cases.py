@@ -54,6 +54,7 @@ def _methods(kind, result, unit, methods, host=(), eager_only=()):
     for name, method in methods.items():
         work, needs = method if isinstance(method, tuple) else (method, Needs())
         flat = name in ("error", "profile") or kind in ("Profile", "Diagnosis")
+        flat |= (kind, name) == ("Posterior", "sample")
         ways = () if name in eager_only else WAYS[: 2 if flat else 3]
         yield Case(f"{kind}.{name}", work, unit, needs, None, result, ways)
     on_host = {
@@ -111,7 +112,8 @@ def _of_posterior(model):
         peer=on_grid,
     )
     hunt = Needs(values=8192 if x0.size <= 20 else 1024, hessians=starts * NEWTON_STEPS)
-    yield Case("diagnose", then(diagnose, lambda r: r.correction), unit, hunt, ways=("jit", "vmap"))
+    verdict = then(diagnose, lambda r: (r.code, r.correction, r.pareto_k))
+    yield Case("diagnose", verdict, unit, hunt, ways=("jit", "vmap"))
 
     reports = "summary", "to_pandas", "plot"
     yield from _methods(

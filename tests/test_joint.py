@@ -58,13 +58,19 @@ def test_a_joint_density_its_mass_and_its_methods(joint):
         joint.ppf(0.5)
 
 
-def test_a_joint_mass_has_derivatives():
-    def log_mass(a):
+def test_a_joint_mass_and_joint_draws_have_derivatives():
+    def summaries(a):
         options = {"of": ("mean", "precision"), "args": (a,), "rule": lx.Laplace()}
-        return lx.marginal(hierarchy, **HIERARCHY, **options).log_mass
+        density = lx.marginal(hierarchy, **HIERARCHY, **options)
+        mean, precision = density.sample(jax.random.key(0), 20_000).T
+        return jnp.array([density.log_mass, precision.mean(), jnp.abs(mean - 1).mean()])
 
     a = np.array([2.0, 9.0])
-    assert_allclose(jax.jit(jax.vmap(jax.grad(log_mass)))(a), special.digamma(a), atol=1e-4)
+    of_mass, of_precision, of_spread = jax.jit(jax.vmap(jax.jacrev(summaries)))(a).T
+    assert_allclose(of_mass, special.digamma(a), atol=1e-4)
+    assert_allclose(of_precision, 1, rtol=0.02)
+    spread = np.sqrt(2 / np.pi) * special.gamma(a - 0.5) / special.gamma(a)
+    assert_allclose(of_spread, spread * (special.digamma(a - 0.5) - special.digamma(a)), rtol=0.05)
 
 
 def test_three_entries_in_any_order_with_one_given():

@@ -93,6 +93,24 @@ def test_a_composite_design_skewed_latents_and_an_improper_posterior_in_one_batc
         assert_allclose(np.stack(found)[:, 0, 1], expected, atol=0.1 * exact.std())
 
 
+def test_a_posterior_has_derivatives_in_the_data_but_its_draws_have_none():
+    def posterior(y):  # the mean's posterior is N(sum(y) / 5, 0.4)
+        def logp(u, mean):
+            return jnp.sum(norm.logpdf(y, u) + norm.logpdf(u, mean)) + norm.logpdf(mean)
+
+        return lx.nested(logp, np.zeros(3), 0.0, rule=lx.Laplace())
+
+    def summaries(y):
+        found = posterior(y)
+        return jnp.array([found.log_evidence, found.theta.upper, found.latent.mean[0]])
+
+    y = np.array([0.0, 1.0, 3.0])
+    expected = [(y.sum() / 5 - y) / 2, [0.2, 0.2, 0.2], [0.6, 0.1, 0.1]]
+    assert_allclose(jax.jit(jax.jacrev(summaries))(y), expected, atol=2e-3)
+    with pytest.raises(TypeError, match="draws of a Posterior have no derivatives"):
+        jax.make_jaxpr(jax.grad(lambda y: posterior(y).sample(jax.random.key(0), 5)[1].sum()))(y)
+
+
 def test_the_examples_of_fits(tmp_path):
     herds, remission, volatility, draws = mixed.main(tmp_path / "plot.png", draws=120)
     known = LATENT["cbpp_agq25"]

@@ -97,7 +97,8 @@ def in_chunks(
             return (values, jax.vmap(pull_back)(jnp.eye(values.size))[0]), extras
 
         if jax.eval_shape(function, *primals)[0].size > _MOST_OUTPUTS:
-            tidy = lambda inputs: _batch_axes_first(function(inputs))  # noqa: E731
+            # Without the checkpoint, a branch that is not taken would still fill its residuals.
+            tidy = jax.checkpoint(lambda x: _batch_axes_first(function(x)), prevent_cse=False)
             (values, extras), (change, _) = _jvp(tidy, *primals, *tangents)
         else:
             both, extras = found(with_jacobian, 3 * footprint, *primals)
@@ -132,6 +133,17 @@ def implicit_root(
     attach = jax.custom_jvp(lambda root, inputs: root)
     attach.defjvp(rule, symbolic_zeros=True)
     return attach(jax.lax.stop_gradient(root), inputs)
+
+
+def without_derivatives(tree: Any, reason: str) -> Any:
+    """`tree`, which raises if it is differentiated. A zero would be silently wrong."""
+
+    def refuse(primals: Any, tangents: Any) -> Any:
+        raise TypeError(reason)
+
+    guard = jax.custom_jvp(lambda tree: tree)
+    guard.defjvp(refuse)
+    return guard(tree)
 
 
 def nan_unless(ok: Array, values: Any) -> Any:

@@ -64,14 +64,7 @@ class Grid:
 
     @property
     def log_masses(self) -> Array:
-        """Differentiable in the data. The points themselves stay put."""
-
-        def recompute(grid: Grid) -> Array:
-            posterior = grid.posterior.prepared()
-            again = grid.map(lambda s, z: posterior.around(z)(grid.warp(s)))
-            return jnp.where(grid._usable == jnp.arange(again.size), again, grid.nodes.values)
-
-        return with_derivatives(self.nodes.values, recompute, self) + self.log_weights
+        return self.nodes.values + self.log_weights
 
     def prepared(self) -> "Grid":
         return dataclasses.replace(self, posterior=self.posterior.prepared())
@@ -82,11 +75,22 @@ class Grid:
 
 
 def lay_grid(original: LogPosterior, summit: Summit) -> tuple[Grid, Array, Array]:
-    """The grid, its status, and the point to blame for a failed solve."""
+    """The grid, its status, and the point to blame for a failed solve.
+
+    The values are differentiable in the data. The points themselves stay put.
+    """
     posterior, summit = jax.lax.stop_gradient((original, summit))
     points = len(Design.choose(summit.point.t.size, posterior.footprint).nodes)
     grid, status, worst = chunked(_lay, points * posterior.footprint)(posterior.prepared(), summit)
-    return dataclasses.replace(grid, posterior=original), status, worst
+    grid = dataclasses.replace(grid, posterior=original)
+    nodes = grid.nodes._replace(values=with_derivatives(grid.nodes.values, _values_again, grid))
+    return dataclasses.replace(grid, nodes=nodes), status, worst
+
+
+def _values_again(grid: Grid) -> Array:
+    posterior = grid.posterior.prepared()
+    again = grid.map(lambda s, z: posterior.around(z)(grid.warp(s)))
+    return jnp.where(grid._usable == jnp.arange(again.size), again, grid.nodes.values)
 
 
 def _lay(posterior: LogPosterior, summit: Summit) -> tuple[Grid, Array, Array]:

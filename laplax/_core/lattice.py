@@ -56,18 +56,20 @@ def offsets() -> np.ndarray:
     return np.indices((SIDE, SIDE)).reshape(2, -1).T - SIDE // 2
 
 
-def place(anchor: Anchor, steps: Array) -> tuple[Array, Array]:
+def place(anchor: Anchor, row: Array, column: Array) -> tuple[Array, Array]:
     """The unconstrained point at some steps from the centre, and the log area of a unit cell."""
-    u = steps * _SPACING
-    exponent = u / 2.5 + (u / 7) ** 7
-    log_slopes = jnp.log(_SPACING * jnp.cosh(exponent) * (1 + 2.5 * (u / 7) ** 6))
     (a, b), (c, d) = anchor.sd
-    t = anchor.centre + jnp.sum(2.5 * jnp.sinh(exponent)[..., None] * anchor.sd, -2)
-    return t, jnp.sum(log_slopes, -1) + jnp.log(jnp.abs(a * d - b * c))
+    t, log_area = anchor.centre, jnp.log(jnp.abs(a * d - b * c))
+    for steps, axis in zip((row, column), anchor.sd, strict=True):
+        u = steps * _SPACING
+        exponent = u / 2.5 + (u / 7) ** 7
+        t += 2.5 * jnp.sinh(exponent)[..., None] * axis
+        log_area += jnp.log(_SPACING * jnp.cosh(exponent) * (1 + 2.5 * (u / 7) ** 6))
+    return t, log_area
 
 
 def _nodes(curve: Curve, index: Array) -> tuple[Array, Array, Array]:
-    t, log_area = place(curve.anchor, jnp.asarray(offsets(), float)[index])
+    t, log_area = place(curve.anchor, *jnp.moveaxis(jnp.asarray(offsets(), float)[index], -1, 0))
     points, log_jacobian = curve.slices.support.forward(t)
     return t, points, log_area + log_jacobian
 
@@ -100,7 +102,6 @@ def fill(curve: Curve) -> tuple[Lattice, Array, Array]:
 
 
 def _fill(curve: Curve) -> tuple[Lattice, Array, Array]:
-
     def wanted(lattice: Lattice) -> Array:
         near_centre = np.max(np.abs(offsets()), 1) <= 3 * _FIRST_STRIDE
         near = near_centre | _highest_nearby(lattice.holds_mass, lattice.stride)

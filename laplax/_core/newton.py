@@ -21,6 +21,7 @@ from laplax._core.misfit import breaks_structure
 from laplax._core.precision import by_precision, epsilon
 from laplax._core.vectors import oblique
 from laplax._hessians.base import Factor, Structure
+from laplax._hessians.products import slope_along
 from laplax._status import Status
 
 _RUNNING = -1
@@ -113,7 +114,7 @@ def check_smooth(integrand: Integrand, peak: Peak) -> Peak:
     noise = by_precision(1e-3, 1e-1) * oblique(size) / np.linalg.norm(oblique(size))
     assert peak.factor is not None
     offset = peak.factor.colour(jnp.asarray(noise))
-    slopes = jax.vmap(lambda side: jax.grad(integrand.__call__)(peak.z + side * offset) @ offset)
+    slopes = jax.vmap(lambda side: slope_along(integrand, peak.z + side * offset, offset))
     before, after = slopes(jnp.array([-1.0, 1.0]))
     ratio = (before - after) / (2 * noise @ noise)
     kinked = (peak.status == Status.OK) & ((ratio > 3) | (ratio < by_precision(0.7, 0.3)))

@@ -13,6 +13,7 @@ from jax import Array
 
 from laplax._batching import select
 from laplax._core.delta import variances_of
+from laplax._core.derivatives import without_derivatives
 from laplax._core.likelihood import Likelihood, Point
 from laplax._core.optimum import Optimum
 from laplax._core.summit import find_summit
@@ -68,19 +69,11 @@ class _March(NamedTuple):
     end: Array
 
 
-@jax.custom_jvp
-def _constant(tree: Any) -> Any:
-    return tree
-
-
-@_constant.defjvp
-def _(primals: Any, tangents: Any) -> Any:
-    raise TypeError("A profile has no derivatives. Use se, or put it under jax.lax.stop_gradient.")
-
-
 @compiled
 def trace_profile(optimum: Optimum, target: Target) -> Trace:
-    optimum, target = _constant((optimum, target))
+    optimum, target = without_derivatives(
+        (optimum, target), "A profile has no derivatives. Use se, or jax.lax.stop_gradient(fit)."
+    )
     own, summit = optimum.likelihood.prepared(), optimum.summit
     top, fields = summit.point, (own.joint, own.parameters, own.rule, own.solver, target)
     g = _Penalised(*fields, top.value, top.value).g

@@ -61,6 +61,12 @@ def products(objective: Objective, z: Array, seeds: Array) -> tuple[Array, Array
     return value, gradient, -map_in_chunks(product, 1 + objective.footprint // 16, seeds)
 
 
+def slope_along(objective: Objective, z: Array, direction: Array) -> Array:
+    if objective.reverse_only:
+        return jax.grad(objective)(z) @ direction
+    return jax.jvp(objective, (z,), (direction,))[1]
+
+
 def stripes(count: int, size: int) -> Array:
     """Seeds that each move every `count`-th coordinate."""
     return 1.0 * (jnp.arange(size) % count == jnp.arange(count)[:, None])

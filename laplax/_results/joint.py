@@ -116,8 +116,7 @@ class JointDensity(Density):
         entries = self._whole.curve.slices.support.entries
         if entries != 2:
             raise ValueError(f"A plot needs two variables, but {self.name} has {entries}.")
-        steps, shares = _fine_grid(self._whole)
-        points, log_density = _natural(self._whole.curve, steps, shares)
+        points, log_density, shares = _on_fine_grid(self._whole)
         return plot_contours(points, log_density, shares, self._names(2), ax, style)
 
     def _statistics(self) -> dict[str, Any]:
@@ -158,8 +157,8 @@ def _moment(whole: Normalised, power: int) -> tuple[Array, Array]:
     return nan_unless(status == Status.OK, value), status
 
 
-def _fine_grid(whole: Normalised) -> tuple[Array, Array]:
-    """The steps to the centres of small cells, of shape (_FINE, _FINE, 2), and their shares."""
+def _fine_grid(whole: Normalised) -> tuple[Array, Array, Array]:
+    """The steps to the centres of small cells, along each side; and the cells' shares."""
     lattice, nodes = whole.table, lattices.offsets()
     lowest, highest = (
         sign * jnp.max(sign * nodes, 0, where=lattice.holds_mass[:, None], initial=-SIDE)
@@ -173,12 +172,19 @@ def _fine_grid(whole: Normalised) -> tuple[Array, Array]:
         for steps in (rows, columns)
     )
     density *= lattice.holds_mass.reshape(SIDE, SIDE)[i][:, j]
-    return jnp.stack(jnp.meshgrid(rows, columns, indexing="ij"), -1), density / jnp.sum(density)
+    return rows, columns, density / jnp.sum(density)
 
 
-def _natural(curve: Curve, steps: Array, density: Array) -> tuple[Array, Array]:
+@compiled
+def _on_fine_grid(whole: Normalised) -> tuple[Array, Array, Array]:
+    """The cells' centres on the natural scale, the log density there, and their shares."""
+    rows, columns, shares = _fine_grid(whole)
+    return *_natural(whole.curve, rows[:, None], columns, shares), shares
+
+
+def _natural(curve: Curve, row: Array, column: Array, density: Array) -> tuple[Array, Array]:
     """Points on the natural scale, and the log of a density moved there."""
-    t, log_area = lattices.place(curve.anchor, steps)
+    t, log_area = lattices.place(curve.anchor, row, column)
     points, log_jacobian = curve.slices.support.forward(t)
     return points, jnp.log(density) - log_area - log_jacobian
 
@@ -189,19 +195,41 @@ def _expect(whole: Normalised, g: Program, lower: Any, upper: Any) -> tuple[Arra
         values = map_in_chunks(lambda x: flatten(g(x)), g.code.footprint, points)
         return jnp.where(jnp.all((points > lower) & (points < upper), 1)[:, None], values, 0)
 
-    steps, shares = _fine_grid(whole)
-    steps, shares = steps.reshape(-1, 2), shares.reshape(-1, 1)
-    points = _natural(whole.curve, jnp.where(shares > 0, steps, 0), shares[:, 0])[0]
+    points, _, shares = _on_fine_grid(whole)
+    shares = shares.reshape(-1, 1)
+    points = jnp.where(shares > 0, points.reshape(-1, 2), whole.curve.centre)
     status = _rim_status(whole, values_at(_solved_points(whole)))
     return nan_unless(status == Status.OK, jnp.sum(shares * values_at(points), 0)), status
 
 
 @compiled(static_argnums=2)
 def _sample(whole: Normalised, key: Array, n: int) -> Array:
-    (steps, shares), (cell_key, jitter_key) = _fine_grid(whole), jax.random.split(key)
-    cells = jax.random.choice(cell_key, shares.size, (n,), p=jax.lax.stop_gradient(shares).ravel())
-    jitter = (jax.random.uniform(jitter_key, (n, 2)) - 0.5) * (steps[1, 1] - steps[0, 0])
-    return _natural(whole.curve, steps.reshape(-1, 2)[cells] + jitter, jnp.ones(n))[0]
+    """By inverting a marginal and then a conditional cdf, so that draws move with the density."""
+    (rows, columns, shares), (first, second) = _fine_grid(whole), jax.random.uniform(key, (2, n))
+    running = jnp.pad(jnp.cumsum(shares, 1), ((0, 0), (1, 0)))
+    marginal = jnp.pad(jnp.cumsum(running[:, -1]), (1, 0))
+    row = _inverse(lambda edge: marginal[edge], first)
+    before = jnp.clip(jnp.floor(row).astype(int), 0, _FINE - 2)
+    blend = jnp.clip(row - before, 0, 1)
+    column = _inverse(
+        lambda edge: (1 - blend) * running[before, edge] + blend * running[before + 1, edge], second
+    )
+    row, column = (s[0] + at * (s[1] - s[0]) for s, at in ((rows, row), (columns, column)))
+    return _natural(whole.curve, row, column, jnp.ones(n))[0]
+
+
+def _inverse(cdf: Callable[[Array], Array], shares: Array) -> Array:
+    """Where a cdf, given at the cells' edges, reaches each share. Cell i is centred on i."""
+    cell, bits = jnp.zeros(shares.shape, int), _FINE.bit_length()
+    wanted = shares * cdf(cell + _FINE)
+
+    def halve(k: Array, cell: Array) -> Array:
+        trial = jnp.minimum(cell + (1 << (bits - 1 - k)), _FINE - 1)
+        return jnp.where(cdf(trial) <= wanted, trial, cell)
+
+    cell = jax.lax.fori_loop(0, bits, halve, cell)
+    lower, upper = cdf(cell), cdf(cell + 1)
+    return cell - 0.5 + (wanted - lower) / jnp.where(upper > lower, upper - lower, 1)
 
 
 @compiled
@@ -210,16 +238,17 @@ def _mode(whole: Normalised) -> Array:
 
     def height(steps: Array) -> Array:
         density = lattices.interpolate(whole.table, log_masses, steps[:1], steps[1:])[0, 0]
-        return _natural(curve, steps, density)[1]
+        return _natural(curve, steps[0], steps[1], density)[1]
 
     def climb(_: int, steps: Array) -> Array:
         move = -jnp.linalg.solve(jax.hessian(height)(steps), jax.grad(height)(steps))
         return jnp.where(jnp.max(jnp.abs(move)) < 1, steps + move, steps)
 
-    steps, shares = _fine_grid(jax.lax.stop_gradient(whole))
-    best = jnp.argmax(jax.lax.stop_gradient(_natural(curve, steps, shares)[1]))
-    top = jax.lax.fori_loop(0, 3, climb, steps.reshape(-1, 2)[best])
-    return _natural(curve, top, jnp.ones(()))[0]
+    fixed = jax.lax.stop_gradient(whole)
+    rows, columns, shares = _fine_grid(fixed)
+    i, j = divmod(jnp.argmax(_natural(fixed.curve, rows[:, None], columns, shares)[1]), _FINE)
+    top = jax.lax.fori_loop(0, 3, climb, jnp.stack([rows[i], columns[j]]))
+    return _natural(curve, top[0], top[1], jnp.ones(()))[0]
 
 
 @compiled

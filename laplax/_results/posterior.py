@@ -9,7 +9,7 @@ from jax import Array
 from numpy.polynomial.hermite_e import hermegauss
 
 from laplax._batching import map_in_chunks
-from laplax._core.derivatives import nan_unless
+from laplax._core.derivatives import nan_unless, without_derivatives
 from laplax._core.grid import Grid
 from laplax._core.latent_marginals import draw_latents, latent_mixtures
 from laplax._core.mixture import Mixture, skewed
@@ -112,8 +112,12 @@ class Posterior(Result):
     @per_member_with_key
     @compiled(static_argnums=2)
     def sample(self, key: Array, n: int) -> tuple[Any, Any]:
-        """`n` independent joint draws `(u, theta)`."""
-        grid, keys = self._grid, jax.random.split(key, 3)
+        """`n` independent joint draws `(u, theta)`. They have no derivatives."""
+        reason = (
+            "The draws of a Posterior have no derivatives, since each picks a point of the grid. "
+            "Use its theta, latent or marginals, or jax.lax.stop_gradient(posterior)."
+        )
+        grid, keys = without_derivatives(self._grid, reason), jax.random.split(key, 3)
         index, s, centres = draw_parameters(grid, keys[0], max(n, 1))
         z, order = (
             draw_latents(grid, index, s, centres, keys[1]),
