@@ -67,7 +67,9 @@ def frailties(groups=40):
 
 def binomial_trend(length=4_000):
     rng = np.random.default_rng(14)
-    successes = 1.0 * rng.binomial(12, 1 / (1 + np.exp(-np.cumsum(rng.normal(0, 0.03, length)))))
+    # Bounded, so that a longer series does not also stray further from the start.
+    logits = 2 * np.sin(np.cumsum(rng.normal(0, 0.02, length)))
+    successes = 1.0 * rng.binomial(12, 1 / (1 + np.exp(-logits)))
 
     def logp(u, theta, s):
         prior = (

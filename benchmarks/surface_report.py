@@ -37,7 +37,7 @@ def worst(rows):
             {
                 r["name"]: r["eager"] / (3 * r["trace"] + r["jit"])
                 for r in functions
-                if r["size"] == "small"
+                if r["size"] == "small" and r["name"] != "log_det"  # which has no logp
             },
         ),
         "the first call, over the hand-written one's": (
@@ -96,7 +96,8 @@ time runs on the host, or is the same program as another, or does not depend on 
 - **first** is the first eager call, with tracing and compilation. A method reuses what the rows
   above it compiled.
 - **`vmap`** is for each member of a jitted batch: of {small} small models, or of {large} large.
-- **`grad`** is jitted, and in a scale of the prior. That of a method goes back to the model.
+- **`grad`** is jitted, and in a scale of the prior. That of a method includes the part of the
+  model's derivative that the result put off.
 - **memory** is the temporaries and outputs that XLA plans for the jitted call.
 - **over peer or bare** is the `jit` time over that of hand-written JAX, where it is marked so.
   Otherwise it is over an empty jitted call, plus the values, gradients and Hessians that

@@ -22,33 +22,41 @@ def chunk_size(count: int, footprint: int) -> int:
     """Lanes to run at once, if each makes arrays of `footprint` elements. Splits evenly."""
     # A CPU is fastest while a chunk stays in cache; a GPU wants all the lanes it can hold.
     elements, lanes = (2**20 + 2**18, 2**13) if on_cpu() else (2**26, 2**22)
-    most = max(1, min(lanes, elements // footprint))
+    return even_share(count, max(1, min(lanes, elements // footprint)))
+
+
+def even_share(count: int, most: int) -> int:
+    """The size of the fewest equal parts that have no more than `most` each."""
     return max(1, math.ceil(count / max(1, math.ceil(count / most))))
 
 
 def map_in_chunks(function: Callable[..., Any], footprint: int, *batches: Any) -> Any:
     """`vmap(function)(*batches)` in bounded memory, in reverse mode too."""
-    count = jax.tree.leaves(batches)[0].shape[0]
-    size = chunk_size(count, footprint)
 
     def together(*batches: Any) -> Any:
         context = contextvars.copy_context()
         context.run(_is_own_batch.set, True)
         return context.run(jax.vmap(function), *batches)
 
+    return in_parts(together, chunk_size(len(jax.tree.leaves(batches)[0]), footprint), *batches)
+
+
+def in_parts(function: Callable[..., Any], size: int, *batches: Any) -> Any:
+    """A function of whole batches, run on `size` members at a time."""
+    count = len(jax.tree.leaves(batches)[0])
     if size >= count:
-        return together(*batches)
-    chunks = math.ceil(count / size)
+        return function(*batches)
+    parts = math.ceil(count / size)
 
     # `lax.map(batch_size=)` would compile the function again for the remainder.
     def split(batch: Array) -> Array:
-        return padded(batch, chunks * size).reshape((chunks, size, *batch.shape[1:]))
+        return padded(batch, parts * size).reshape((parts, size, *batch.shape[1:]))
 
     def join(output: Array) -> Array:
-        return output.reshape((chunks * size, *output.shape[2:]))[:count]
+        return output.reshape((parts * size, *output.shape[2:]))[:count]
 
-    on_chunk = jax.checkpoint(lambda chunk: together(*chunk), prevent_cse=False)
-    return jax.tree.map(join, jax.lax.map(on_chunk, jax.tree.map(split, batches)))
+    on_part = jax.checkpoint(lambda part: function(*part), prevent_cse=False)
+    return jax.tree.map(join, jax.lax.map(on_part, jax.tree.map(split, batches)))
 
 
 def with_batching(

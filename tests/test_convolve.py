@@ -72,7 +72,7 @@ def test_laplace_is_the_textbook_number_on_either_scale(name, scale):
 
 def test_many_points_follow_the_highest_mode_across_a_jump():
     logf, logg = lognormal(0, 1), lognormal(1.5, 0.8)
-    z = np.random.default_rng(0).permutation(np.geomspace(0.1, 1e5, 40_000))
+    z = np.random.default_rng(0).permutation(np.geomspace(0.1, 1e5, 140_001))
 
     def log_values(z):
         options = {"rule": lx.Laplace(), "normalize": False, "support": lx.positive}

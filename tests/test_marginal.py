@@ -86,6 +86,20 @@ def test_points_outside_the_support_have_no_mass_and_spoil_no_gradient():
     assert_allclose(jax.grad(lambda rate: values(rate).sum())(1.0), 2 * np.exp(-2), rtol=1e-6)
 
 
+def test_a_member_whose_points_all_lack_mass_spoils_no_gradient():
+    def total(rate):
+        def logp(x):
+            gamma = 2 * jnp.log(x[0]) - rate * jnp.sqrt(x[0]) ** 2  # with no slope below zero
+            return jnp.where(x[0] > 0, gamma, -jnp.inf) - x[1] ** 2
+
+        def values(at):
+            return lx.marginal(logp, [1, 0], of=0, at=at, rule=lx.Laplace()).values
+
+        return jax.vmap(values)(np.array([[-2.0, -1.0], [-1.0, 1.0]])).sum()
+
+    assert_allclose(jax.grad(total)(1.0), np.exp(-1), rtol=1e-6)  # of rate³ exp(-rate) / 2
+
+
 def test_a_marginal_exists_where_the_joint_density_has_no_mode():
     y = np.array([0.5, -0.3, 0.8, -0.6])
 

@@ -9,17 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from laplax._batching import chunked
+from laplax._batching import chunked, even_share, in_parts
 from laplax._core import chebyshev
 from laplax._core.curve import Curve
 from laplax._core.derivatives import nan_unless, with_derivatives
 from laplax._core.integrand import Peak
 from laplax._core.table import NODES, Table
-from laplax._devices import over_devices
+from laplax._devices import on_cpu, over_devices
 from laplax._status import Status
 
 _CHEAP_FOOTPRINT = 256
 _WIDE_PACK, _FEW_NODES = 384, 6
+_MOST_AT_ONCE = 2**17  # on a CPU, where fresh memory for more would cost a third of the time
 
 
 def solve_at(curve: Curve, at: Array, table: Table | None) -> tuple[Array, Array, Array]:
@@ -45,21 +46,34 @@ def _solve_at(shared: tuple[Curve, Table | None], at: Array) -> tuple[Array, Arr
         zero &= (points < lower) | (points > upper)
     no_mass |= zero
 
-    def recompute(curve: Curve, points: Array, peaks: Peak, no_mass: Array) -> Array:
-        # A stand-in keeps points without mass from spoiling the derivatives of the others.
-        source = jnp.where(no_mass, jnp.argmax(peaks.status == Status.OK), jnp.arange(len(at)))
-        return curve.integrate(*jax.tree.map(lambda part: part[source], (points, peaks))).log_value
-
-    log_values = with_derivatives(log_values, recompute, curve, points, peaks, no_mass)
+    log_values = with_derivatives(log_values, _recompute, curve, table, points, peaks, zero)
     status = jnp.where(inside, status, Status.NON_FINITE_START)
     status = jnp.where(no_mass, Status.OK, status).astype(jnp.int32)
     log_values = nan_unless(status == Status.OK, jnp.where(no_mass, -jnp.inf, log_values))
     return log_values, status, peaks.z
 
 
+def _recompute(curve: Curve, table: Table | None, points: Array, peaks: Peak, zero: Array) -> Array:
+    """The centre stands in for points without mass, which would spoil the others' derivatives."""
+
+    def replaced(stand_in: Array, own: Array) -> Array:
+        return jnp.where(zero, stand_in.T, own.T).T
+
+    fixed, table = jax.lax.stop_gradient((curve, table))
+    centre = fixed.centre[None]
+    if curve.size and table is not None:
+        peak = fixed.confirm(centre, table.predict(fixed.anchor.centre[None])[0])
+        peaks = jax.tree.map(replaced, peak._replace(status=jnp.int32(Status.OK)), peaks)
+    return curve.integrate(replaced(centre, points), peaks).log_value
+
+
 def _solve(curve: Curve, points: Array, table: Table | None) -> tuple[Peak, Array, Array]:
-    peaks = _find_peaks(curve, points, table)
-    return peaks, *curve.integrate(points, peaks)[:2]
+    def solve(points: Array) -> tuple[Peak, Array, Array]:
+        peaks = _find_peaks(curve, points, table)
+        return peaks, *curve.integrate(points, peaks)[:2]
+
+    size = even_share(len(points), _MOST_AT_ONCE) if on_cpu() else len(points)
+    return in_parts(solve, size, points)
 
 
 def _find_peaks(curve: Curve, points: Array, table: Table | None) -> Peak:

@@ -118,6 +118,7 @@ def plot_intervals(
         ax.set_xlim(-0.7, centre.size - 0.3)
     else:
         ax.set_xlabel("entry")
+    ax.margins(y=0.15)
     ax.set_ylabel(", ".join(names) if len(names) <= 3 else "value", parse_math=False)
     _legend(ax)
     return ax
@@ -129,7 +130,7 @@ def plot_cut(cut: Any, direction: str, verdict: str, ax: "Axes", style: dict[str
     ax.plot(steps, np.exp(heights - top), **{"label": "the density", **style})
     ax.plot(steps, np.exp(-(steps**2) / 2 - top), color="0.3", **_GAUSSIAN)
     ax.set_xlabel(f"sd from the mode, {direction}", parse_math=False)
-    ax.set_ylabel("relative density")
+    ax.set(ylabel="relative density", ylim=(0, 1.25))  # with room for the legend
     ax.set_title(verdict.replace("approximation ", "approximation\n"), fontsize="medium")
     _legend(ax)
     return ax
