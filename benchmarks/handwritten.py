@@ -7,10 +7,11 @@ import jax.numpy as jnp
 def log_laplace(logp, start):
     """Laplace's formula, by Newton's method with step halving."""
     gradient, hessian = jax.grad(logp), jax.hessian(logp)
+    tolerance, rounding = (1e-8, 1e-10) if jax.config.jax_enable_x64 else (1e-3, 1e-2)
 
     def unfinished(state):
         _, change, steps = state
-        return (change > 1e-8) & (steps < 100)
+        return (change > tolerance) & (steps < 100)
 
     def newton_step(state):
         x, _, steps = state
@@ -19,7 +20,7 @@ def log_laplace(logp, start):
         step = jnp.where(step @ slope < 0, -step, step)  # go uphill where logp is convex
 
         def too_long(size):
-            return ~(logp(x + size * step) >= value - 1e-10) & (size > 1e-10)
+            return ~(logp(x + size * step) >= value - rounding) & (size > 1e-10)
 
         size = jax.lax.while_loop(too_long, lambda size: size / 2, 1.0)
         return x + size * step, jnp.max(jnp.abs(step)), steps + 1

@@ -117,13 +117,12 @@ def run():
     shares = jax.default_backend() == "cpu" and len(cores) > 1
     for i, bits in enumerate(["64", "32"]):
         own = cores[i::2] if shares else cores
-        pin = functools.partial(os.sched_setaffinity, 0, own)
+        os.sched_setaffinity(0, own)  # which the child inherits
         settings = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-        running.append(
-            subprocess.Popen([sys.executable, __file__, bits], preexec_fn=pin, env=settings)
-        )
+        running.append(subprocess.Popen([sys.executable, __file__, bits], env=settings))
         if not shares:
             running[-1].wait()
+    os.sched_setaffinity(0, cores)
     if any(process.wait() for process in running):
         raise SystemExit("A part of the surface failed.")
     rows = {bits: json.loads((WORK / f"surface{bits}.json").read_text()) for bits in ("64", "32")}
