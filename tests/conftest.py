@@ -13,6 +13,8 @@ import pytest
 QUICK_TO_COMPILE = "--xla_backend_optimization_level=0"
 if jax.__version_info__ < (0, 11):
     QUICK_TO_COMPILE += " --xla_cpu_use_fusion_emitters=false"
+    QUICK_TO_COMPILE += " --xla_llvm_disable_expensive_passes=true"
+    QUICK_TO_COMPILE += " --xla_cpu_parallel_codegen_split_count=1"  # the workers fill the cores
 os.environ.setdefault("XLA_FLAGS", QUICK_TO_COMPILE)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(100_000, 20, 100)  # tracing makes many objects and few cycles
